@@ -1,0 +1,3 @@
+//! Tests against real servers. Each fails if its server is missing.
+//!
+//! `ops/test-servers run -- cargo test --features real-servers --test real`
