@@ -1,4 +1,8 @@
 //! runbound ends a run's access when the run ends. `docs/architecture.md` is the map of this crate.
 
+pub mod audit;
+pub mod cli;
 pub mod config;
+pub mod engine;
+pub mod formats;
 pub mod model;

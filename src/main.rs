@@ -1,1 +1,7 @@
-fn main(){}
+/// With its `override` feature it also serves librdkafka, which allocates for every record.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    runbound::cli::main()
+}

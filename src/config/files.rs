@@ -62,9 +62,9 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn read_secret(name: &str, file: Option<&SettingsPath>, variable: Option<&str>) -> Result<SecretString> {
     let text = match (file, variable) {
         (Some(file), None) => read_text(file).with_context(|| format!("`{name}_file`"))?,
-        (None, Some(variable)) => {
-            std::env::var(variable).ok().with_context(|| format!("`{name}_env`: the variable that it names is not set"))?
-        }
+        (None, Some(variable)) => std::env::var(variable)
+            .ok()
+            .with_context(|| format!("`{name}_env`: the variable that it names is not set"))?,
         _ => bail!("set one of `{name}_file` and `{name}_env`"),
     };
     ensure!(!text.trim().is_empty(), "the secret `{name}` is empty");

@@ -56,8 +56,16 @@ pub enum Outcome {
     /// The provider took the request and cannot say what came of it.
     Delivered,
     /// Nothing can revoke it. It closes at `until`, or stays open if no expiry is known.
-    Unrevocable { until: Option<Time>, why: Text },
+    Unrevocable {
+        until: Option<Time>,
+        why: Text,
+    },
     /// It is outside the driver's guard, so it was left alone.
-    Refused { why: Text },
-    Failing { error: Text, permanent: bool },
+    Refused {
+        why: Text,
+    },
+    Failing {
+        error: Text,
+        permanent: bool,
+    },
 }

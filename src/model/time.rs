@@ -11,8 +11,9 @@ use jiff::tz::TimeZone;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Microseconds since 1970. RFC 3339 in text formats.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// An instant: RFC 3339 in text formats, and microseconds since 1970 within.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
+#[schema(value_type = String, format = DateTime)]
 pub struct Time(i64);
 
 /// A duration. Written as `2s` or `30d` in text formats.
@@ -37,6 +38,11 @@ impl Time {
 
     pub const fn micros(self) -> i64 {
         self.0
+    }
+
+    /// `None` for [`Self::NEVER`].
+    pub fn finite(self) -> Option<Self> {
+        Some(self).filter(|time| *time != Self::NEVER)
     }
 
     /// Reads a count since 1970. Seconds reach 1e11 only in the year 5138, so its size gives its unit.
@@ -139,7 +145,9 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        humantime::parse_duration(text).map(Self::from).map_err(|error| format!("{error} (write it like 90s, 5m or 30d)"))
+        humantime::parse_duration(text)
+            .map(Self::from)
+            .map_err(|error| format!("{error} (write it like 90s, 5m or 30d)"))
     }
 }
 

@@ -1,0 +1,50 @@
+//! The command line: one file per subcommand, and wiring only.
+
+mod replay;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::config::Settings;
+
+/// Exit 1 is a command's own verdict, such as a rejected record. Anything that kept it from its job is 2, as in clap.
+const FAILURE: u8 = 2;
+
+#[derive(Parser)]
+#[command(name = "runbound", version, about, long_about = None)]
+enum Cli {
+    Replay(replay::Args),
+}
+
+#[derive(clap::Args)]
+struct SettingsArgs {
+    /// The settings file
+    #[arg(long, env = "RUNBOUND_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Override a setting, such as rules.settle=5s
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    overrides: Vec<(String, String)>,
+}
+
+impl SettingsArgs {
+    fn load(&self) -> Result<Settings> {
+        Settings::load(self.config.as_deref(), &[Settings::environment_overrides(), self.overrides.clone()].concat())
+    }
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse() {
+        Cli::Replay(args) => replay::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("runbound: {error:#}");
+        ExitCode::from(FAILURE)
+    })
+}

@@ -1,0 +1,323 @@
+//! Rules R1 to R6: attempts, and how they end.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::context::{Context, World};
+use super::run::Run;
+use super::terms::{SharedTerms, Terms};
+use crate::model::{
+    Cause, FindingKind, Grounds, Order, Reason, RecordId, Rules, RunStarted, Shown, Span, Time, Timer, Trigger, share,
+};
+
+pub const EVERY_ATTEMPT: RangeInclusive<u32> = 0..=u32::MAX;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    pub number: u32,
+    pub started: bool,
+    /// The `time` of its start, or of its earliest event while no start is known.
+    pub since: Time,
+    pub arrival: Time,
+    pub last_life: Time,
+    /// As its own start gave them: [`Time::NEVER`] and zero if it gave none.
+    deadline: Time,
+    heartbeat_timeout: Span,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ending {
+    first: u32,
+    last: u32,
+    pub grounds: Grounds,
+}
+
+/// A `run.waiting` or a `run.cancelling`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub attempt: Option<u32>,
+    pub cause: Arc<Cause>,
+}
+
+/// Where a grant or a child belongs, and when that attempt's end takes it along.
+pub struct Belonging<'a> {
+    pub attempt: u32,
+    pub end: Option<(Time, &'a Grounds)>,
+}
+
+impl Run {
+    pub fn attempt(&self, number: u32) -> Option<&Attempt> {
+        self.attempts.iter().rfind(|attempt| attempt.number == number)
+    }
+
+    /// The attempt that an event belongs to. Until a start is known, attempts that other events named stand in.
+    pub fn attempt_of(&self, named: Option<u32>, time: Time) -> u32 {
+        named.unwrap_or_else(|| {
+            let started = self.terms.is_some();
+            let mut known = self.attempts.iter().filter(|attempt| attempt.started == started);
+            known.clone().rfind(|attempt| attempt.since <= time).or(known.next()).map_or(1, |attempt| attempt.number)
+        })
+    }
+
+    pub fn current_attempt(&self) -> u32 {
+        self.attempt_of(None, Time::NEVER)
+    }
+
+    pub fn end_of(&self, attempt: u32) -> Option<&Grounds> {
+        self.endings.iter().find(|ending| (ending.first..=ending.last).contains(&attempt)).map(|ending| &ending.grounds)
+    }
+
+    /// No attempt can reopen it.
+    pub fn is_over(&self) -> bool {
+        self.endings.last().is_some_and(|ending| ending.last == u32::MAX)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.attempts.iter().rev().any(|attempt| self.end_of(attempt.number).is_none())
+    }
+
+    /// How the run ended, if none of its attempts lives.
+    pub fn end(&self) -> Option<&Grounds> {
+        self.end_of(self.attempts.last().map_or(1, |attempt| attempt.number)).filter(|_| !self.is_live())
+    }
+
+    pub fn belonging(&self, named: Option<u32>, time: Time, arrival: Time, rules: &Rules) -> Belonging<'_> {
+        let mut attempt = self.attempt_of(named, time);
+        if self.end_of(attempt).is_some_and(|end| time > end.cause.time) {
+            attempt = self.attempt_of(named, time + rules.clock_skew);
+        }
+        let end = self.end_of(attempt).map(|end| {
+            let certain = named.is_some() || self.is_over() || time <= end.cause.time;
+            (if certain { Time::MIN } else { arrival.max(end.cause.arrival) + rules.settle }, end)
+        });
+        Belonging { attempt, end }
+    }
+
+    /// Notes that an event named an attempt. Returns the attempt, and whether it is new.
+    pub fn name_attempt(&mut self, named: Option<u32>, time: Time, now: Time) -> (&mut Attempt, bool) {
+        let number = self.attempt_of(named, time);
+        let place = self.attempts.partition_point(|attempt| attempt.number < number);
+        let is_new = self.attempts.get(place).is_none_or(|attempt| attempt.number != number);
+        if is_new {
+            let (deadline, heartbeat_timeout) = (Time::NEVER, Span::ZERO);
+            let attempt = Attempt {
+                number,
+                started: false,
+                since: time,
+                arrival: now,
+                last_life: now,
+                deadline,
+                heartbeat_timeout,
+            };
+            self.attempts.insert(place, attempt);
+        }
+        let attempt = &mut self.attempts[place];
+        if !attempt.started {
+            attempt.since = attempt.since.min(time);
+        }
+        (attempt, is_new)
+    }
+
+    /// Returns whether it named a new attempt.
+    pub fn show_life(&mut self, named: Option<u32>, time: Time, cx: &mut Context) -> bool {
+        let (attempt, is_new) = self.name_attempt(named, time, cx.now());
+        attempt.last_life = cx.now();
+        self.note_activity(named, time, cx);
+        is_new
+    }
+
+    pub fn note_activity(&mut self, named: Option<u32>, time: Time, cx: &mut Context) {
+        let Some(end) = self.end_of(self.attempt_of(named, time)) else { return };
+        // After an attempt's own terminal event, activity may belong to a retry whose start is not yet read.
+        let certain = named.is_some() || self.is_over() || matches!(end.cause.trigger, Trigger::Timer(_));
+        if certain && time > end.cause.time + cx.world.rules.clock_skew {
+            self.report_once(FindingKind::ActivityAfterEnd, "the run was active after it had ended", cx);
+        }
+    }
+
+    /// Returns whether it was news.
+    pub fn start(
+        &mut self,
+        event: RunStarted,
+        time: Time,
+        cause: impl FnOnce() -> Arc<Cause>,
+        cx: &mut Context,
+    ) -> bool {
+        let number = event.attempt.unwrap_or(1);
+        self.note_activity(Some(number), time, cx);
+        let (attempt, _) = self.name_attempt(Some(number), time, cx.now());
+        if attempt.started {
+            return false;
+        }
+        *attempt = Attempt {
+            number,
+            started: true,
+            since: time,
+            arrival: cx.now(),
+            last_life: cx.now(),
+            deadline: event.task_expires_at.unwrap_or(Time::NEVER),
+            heartbeat_timeout: event.heartbeat_timeout_seconds.map_or(Span::ZERO, |timeout| timeout.0),
+        };
+        if let Some(lower) = event.attempt.and_then(|attempt| attempt.checked_sub(1)) {
+            self.end_attempts(0..=lower, Grounds { reason: Reason::AttemptSuperseded, cause: cause() }, cx);
+        }
+        if self.terms.as_ref().is_none_or(|terms| number < terms.attempt) {
+            if self.terms.is_some() {
+                self.leave_index(cx);
+            }
+            self.adopt_terms(number, event, cx);
+        }
+        self.announce_to_parent(cx);
+        true
+    }
+
+    fn adopt_terms(&mut self, attempt: u32, event: RunStarted, cx: &mut Context) {
+        if let Some(parent) = event.parent_run_id.filter(|parent| *parent != self.id) {
+            self.set_parent(parent, event.detached == Some(true), event.actor_id.is_none(), cx);
+        }
+        if let Some(aliases) = event.actor_aliases {
+            self.authority.get_or_insert_default().aliases = aliases;
+        }
+        self.terms = Some(Terms {
+            attempt,
+            actor_id: event.actor_id,
+            authorization_ref: event.authorization_ref,
+            authorization_expires_at: event.authorization_expires_at.unwrap_or(Time::NEVER),
+            shared: share(SharedTerms {
+                agent_id: event.agent_id,
+                purpose: event.purpose,
+                allowed_actions: event.allowed_actions,
+                resource_scope: event.resource_scope,
+                roles: event.roles,
+                policy_id: event.policy_id,
+                policy_version: event.policy_version,
+                max_grants: event.max_grants,
+                max_cost: event.max_cost,
+            }),
+        });
+    }
+
+    pub fn end_attempts(&mut self, attempts: RangeInclusive<u32>, grounds: Grounds, cx: &Context) {
+        let (first, last) = attempts.into_inner();
+        if !self.endings.iter().any(|known| known.first <= first && last <= known.last) {
+            self.endings.push(Ending { first, last, grounds });
+            self.idle_since = cx.now();
+        }
+    }
+
+    pub fn wait(&mut self, step: Step) {
+        let waits = &mut self.steps.get_or_insert_default().waits;
+        let place = waits.partition_point(|known| known.cause.time < step.cause.time);
+        let mut simultaneous = waits[place..].iter().take_while(|known| known.cause.time == step.cause.time);
+        if !simultaneous.any(|known| known.attempt == step.attempt) {
+            waits.insert(place, step);
+        }
+    }
+
+    pub fn cancel(&mut self, step: Step) {
+        if self.cancellation(self.attempt_of_step(&step)).is_none_or(|first| first.cause.time != step.cause.time) {
+            self.steps.get_or_insert_default().cancellations.push(step);
+        }
+    }
+
+    fn attempt_of_step(&self, step: &Step) -> u32 {
+        self.attempt_of(step.attempt, step.cause.time)
+    }
+
+    pub fn cancellation(&self, attempt: u32) -> Option<&Step> {
+        self.steps.as_ref()?.cancellations.iter().find(|step| self.attempt_of_step(step) == attempt)
+    }
+
+    /// The attempt's last wait before `time` and its first from then on, each with its resumption or [`Time::NEVER`].
+    pub fn waits_around(&self, attempt: u32, time: Time) -> impl Iterator<Item = (&Step, Time)> {
+        let waits = self.steps.as_ref().map_or(&[][..], |steps| &steps.waits);
+        let (before, after) = waits.split_at(waits.partition_point(|wait| wait.cause.time < time));
+        let is_own = move |wait: &&Step| self.attempt_of_step(wait) == attempt;
+        before.iter().rfind(is_own).into_iter().chain(after.iter().find(is_own)).map(move |wait| {
+            let mut later = self.amendments_after(wait.cause.time - Span::TICK).iter();
+            let resumed = later.find(|each| !each.reauthorizes && self.attempt_of(each.attempt, each.time) == attempt);
+            (wait, resumed.map_or(Time::NEVER, |resumed| resumed.time))
+        })
+    }
+
+    pub fn is_waiting(&self, attempt: u32) -> bool {
+        self.waits_around(attempt, Time::NEVER).any(|(_, resumed)| resumed == Time::NEVER)
+    }
+
+    fn up_to(&self, attempt: u32) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().rev().filter(move |known| known.number <= attempt)
+    }
+
+    /// The attempt's `task_expires_at` or [`Time::NEVER`], and the arrival of the event that set it.
+    pub fn deadline(&self, attempt: &Attempt) -> (Time, Time) {
+        let giver = self.up_to(attempt.number).find(|known| known.deadline != Time::NEVER);
+        let mut current = (giver.map_or(Time::NEVER, |giver| giver.deadline), attempt.arrival);
+        for amendment in self.amendments() {
+            let Some(moved) = amendment.task_expires_at else { continue };
+            let owner = self.attempt_of(amendment.attempt, amendment.time);
+            let in_time = amendment.time <= current.0 || owner < attempt.number || current.0 < attempt.since;
+            if in_time && (giver.map_or(0, |giver| giver.number)..=attempt.number).contains(&owner) {
+                current = (moved, amendment.arrival.max(attempt.arrival));
+            }
+        }
+        current
+    }
+
+    pub fn heartbeat_timeout(&self, attempt: u32) -> Option<Span> {
+        self.up_to(attempt).map(|known| known.heartbeat_timeout).find(|timeout| *timeout != Span::ZERO)
+    }
+
+    /// The first of the timers that end an attempt (R3, R4, R6).
+    pub fn limit(&self, attempt: &Attempt, world: &World) -> (Time, Reason, Timer) {
+        let World { rules, clock, .. } = world;
+        let (deadline, known) = self.deadline(attempt);
+        let silent = match self.heartbeat_timeout(attempt.number) {
+            _ if self.is_waiting(attempt.number) => clock.after(attempt.last_life, rules.max_wait),
+            Some(timeout) => clock.after(attempt.last_life, timeout),
+            None if deadline != Time::NEVER => Time::NEVER,
+            None => clock.after(attempt.last_life.max(self.last_child_start()), rules.max_silence),
+        };
+        let cancelled =
+            self.cancellation(attempt.number).map(|step| clock.after(step.cause.arrival, rules.cancel_grace));
+        let limits = [
+            (deadline.max(known) + rules.settle, Reason::TaskExpired, Timer::TaskExpiresAt),
+            (cancelled.unwrap_or(Time::NEVER), Reason::RunCancelled, Timer::CancelGrace),
+            (silent, Reason::RunSilent, Timer::Silence),
+        ];
+        limits.into_iter().reduce(|first, next| if next.0 < first.0 { next } else { first }).expect("there are three")
+    }
+
+    /// Ends the attempts whose time is up, and returns when the next one's will be.
+    pub fn enforce_limits(&mut self, cx: &mut Context) -> Time {
+        let mut next = Time::NEVER;
+        for place in 0..self.attempts.len() {
+            let number = self.attempts[place].number;
+            if self.end_of(number).is_some() {
+                continue;
+            }
+            let (due, reason, timer) = self.limit(&self.attempts[place], cx.world);
+            if cx.is_due(due) {
+                let grounds = cx.timer_grounds(reason, timer, due);
+                // A cancellation is the orchestrator's own doing, so it needs no telling.
+                if timer != Timer::CancelGrace {
+                    self.order_stop(number, &grounds, cx);
+                }
+                self.end_attempts(number..=number, grounds, cx);
+            } else {
+                next = next.min(due);
+            }
+        }
+        next
+    }
+
+    pub fn order_stop(&mut self, attempt: u32, grounds: &Grounds, cx: &mut Context) {
+        if self.stopped_attempt < Some(attempt) {
+            self.stopped_attempt = Some(attempt);
+            let id = RecordId::of(&[b"stop", self.id.as_bytes(), &attempt.to_le_bytes()]);
+            let (reason, cause) = (grounds.reason, Shown(&grounds.cause));
+            cx.order(id, &self.id, Order::AccessEnded { run_id: &self.id, attempt, reason, cause });
+        }
+    }
+}

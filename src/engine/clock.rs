@@ -1,0 +1,124 @@
+//! What a shard knows about time: how far its sources have been read, and when it could not see them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Mark, Position, Rules, Span, Time, TopicId};
+
+const MAX_BLIND_STRETCHES: usize = 4096;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Clock {
+    /// The latest arrival.
+    pub now: Time,
+    /// Every source has been read this far.
+    pub watermark: Time,
+    /// Timers have fired up to here. It trails the watermark only while they fire, so that they act in order.
+    pub reached: Time,
+    pub position: Position,
+    /// Counts the entries of the record at `position`.
+    pub entry: u32,
+    sources: BTreeMap<TopicId, Source>,
+    source_missing: bool,
+    blind: VecDeque<(Time, Time)>,
+    /// The watermark that each other shard last reported.
+    peers: BTreeMap<u32, Time>,
+    pub gap_open: bool,
+    pub gap_acknowledged: Time,
+    /// When runbound first started, if its sources no longer had their beginning then.
+    pub history_from: Time,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Source {
+    last_named: Time,
+    marks: Vec<Time>,
+}
+
+impl Clock {
+    pub fn new(shard: u32, shards: u32) -> Self {
+        Self {
+            now: Time::MIN,
+            watermark: Time::MIN,
+            reached: Time::MIN,
+            position: Position { partition: shard, offset: 0 },
+            entry: 0,
+            sources: BTreeMap::new(),
+            source_missing: false,
+            blind: VecDeque::new(),
+            peers: (0..shards).filter(|peer| *peer != shard).map(|peer| (peer, Time::MIN)).collect(),
+            gap_open: false,
+            gap_acknowledged: Time::MIN,
+            history_from: Time::MIN,
+        }
+    }
+
+    /// Moves the watermark to the oldest mark. A partition that has none holds it.
+    pub fn mark(&mut self, mark: &Mark, rules: &Rules) {
+        for marked in &mark.sources {
+            let source = self.sources.entry(marked.topic_id).or_insert(Source { last_named: mark.time, marks: vec![] });
+            source.last_named = source.last_named.max(mark.time);
+            source.marks.resize(source.marks.len().max(marked.partitions as usize), Time::MIN);
+            for partition in &marked.read {
+                if let Some(time) = source.marks.get_mut(*partition as usize) {
+                    *time = mark.time.max(*time);
+                }
+            }
+        }
+        // A topic that no instance names any more has been deleted, or dropped from the settings.
+        self.sources.retain(|_, source| mark.time - source.last_named <= rules.max_staleness);
+        self.source_missing = mark.incomplete;
+
+        let oldest = self.sources.values().flat_map(|source| &source.marks).min().copied().unwrap_or(Time::MIN);
+        if oldest - self.watermark > rules.max_staleness {
+            if self.blind.len() == MAX_BLIND_STRETCHES {
+                self.blind.pop_front();
+            }
+            self.blind.push_back((self.watermark, oldest));
+        }
+        self.watermark = self.watermark.max(oldest);
+    }
+
+    /// When `span` will have passed since `start`, leaving out blind time.
+    pub fn after(&self, start: Time, span: Span) -> Time {
+        let mut due = start + span;
+        let first = self.blind.partition_point(|(_, to)| *to <= start);
+        for &(from, to) in self.blind.range(first..) {
+            if from >= due {
+                break;
+            }
+            due = due + (to - from.max(start));
+        }
+        due
+    }
+
+    /// When something reported at `arrival` is an orphan. Its run's start may be among records that were never read.
+    pub fn orphaned_at(&self, time: Time, arrival: Time, rules: &Rules) -> Time {
+        if self.gap_open || time < self.history_from {
+            return Time::NEVER;
+        }
+        self.after(arrival.max(self.gap_acknowledged), rules.orphan_grace)
+    }
+
+    pub fn is_due(&self, due: Time) -> bool {
+        due <= self.reached
+    }
+
+    pub fn hear(&mut self, peer: u32, watermark: Time) {
+        self.peers.entry(peer).and_modify(|heard| *heard = watermark.max(*heard));
+    }
+
+    pub fn peers(&self) -> impl Iterator<Item = u32> {
+        self.peers.keys().copied()
+    }
+
+    /// Every shard is known to have read this far.
+    pub fn horizon(&self) -> Time {
+        self.peers.values().copied().fold(self.watermark, Time::min)
+    }
+
+    pub fn is_stale(&self, now: Time, rules: &Rules) -> bool {
+        self.gap_open || self.source_missing || now - self.watermark > rules.max_staleness
+    }
+}

@@ -1,0 +1,178 @@
+//! Feeds an engine from its journal, dropping repeats. Serving, restoring and replaying all go through here.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::context::{Effects, Notice};
+use super::shard::{Engine, EngineState};
+use crate::model::{Command, Entry, Finding, Message, Origin, Record, Rules, Stream, Time, UnreadableRecord};
+
+pub struct Driver {
+    engine: Engine,
+    progress: Progress,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Progress {
+    next_offset: u64,
+    /// Each record's hash, keyed by the one before.
+    running_hash: [u8; 32],
+    /// The last entry taken from each stream.
+    high_water: BTreeMap<Stream, (u64, u32)>,
+}
+
+/// A shard as it was between two records. Taking one is quick; encoding it can be left to another thread.
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    progress: Progress,
+    engine: EngineState,
+}
+
+impl Snapshot {
+    pub fn next_offset(&self) -> u64 {
+        self.progress.next_offset
+    }
+
+    pub fn running_hash(&self) -> [u8; 32] {
+        self.progress.running_hash
+    }
+}
+
+impl From<Snapshot> for Driver {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { engine: snapshot.engine.into(), progress: snapshot.progress }
+    }
+}
+
+impl Driver {
+    pub fn new(shard: u32, shards: u32, rules: Rules) -> Self {
+        Self { engine: Engine::new(shard, shards, rules), progress: Progress::default() }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn next_offset(&self) -> u64 {
+        self.progress.next_offset
+    }
+
+    pub fn running_hash(&self) -> [u8; 32] {
+        self.progress.running_hash
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { progress: self.progress.clone(), engine: self.engine.snapshot() }
+    }
+
+    /// Applies the journal record at `offset`, and returns how many entries it held. After an error the shard must stop.
+    pub fn apply_record(
+        &mut self,
+        offset: u64,
+        bytes: &[u8],
+        effects: &mut dyn Effects,
+    ) -> Result<u32, UnreadableRecord> {
+        let record = Record::open(bytes)?;
+        let arrival = record.arrival;
+        self.begin(offset);
+        for pair in record {
+            let (origin, entry) = pair?;
+            self.apply(arrival, origin, entry, effects);
+        }
+        self.progress.running_hash = blake3::keyed_hash(&self.progress.running_hash, bytes).into();
+        Ok(self.engine.world.clock.entry)
+    }
+
+    fn begin(&mut self, offset: u64) {
+        let clock = &mut self.engine.world.clock;
+        (clock.position.offset, clock.entry) = (offset, 0);
+        self.progress.next_offset = offset + 1;
+    }
+
+    fn apply(&mut self, arrival: Time, origin: Option<Origin>, entry: Entry, effects: &mut dyn Effects) {
+        if origin.is_none_or(|origin| self.is_news(origin)) {
+            self.engine.apply(arrival, entry, effects);
+        }
+        self.engine.world.clock.entry += 1;
+    }
+
+    fn is_news(&mut self, Origin { stream, offset, index }: Origin) -> bool {
+        let Some(last) = self.progress.high_water.get_mut(&stream) else {
+            self.progress.high_water.insert(stream, (offset, index));
+            return true;
+        };
+        let is_news = (offset, index) > *last;
+        *last = (offset, index).max(*last);
+        is_news
+    }
+}
+
+/// All shards in one process, with no journal between them. For events that come from files.
+pub struct Cluster {
+    shards: Vec<Driver>,
+    events: u64,
+    clock: Time,
+    mail: VecDeque<(u32, Time, Origin, Message)>,
+}
+
+struct Router<'a> {
+    effects: &'a mut dyn Effects,
+    mail: &'a mut VecDeque<(u32, Time, Origin, Message)>,
+}
+
+impl Effects for Router<'_> {
+    fn command(&mut self, command: &Command<'_>) {
+        self.effects.command(command);
+    }
+
+    fn finding(&mut self, time: Time, finding: &Finding) {
+        self.effects.finding(time, finding);
+    }
+
+    fn message(&mut self, shard: u32, time: Time, origin: Origin, message: Message) {
+        self.mail.push_back((shard, time, origin, message));
+    }
+
+    fn notice(&mut self, notice: Notice<'_>) {
+        self.effects.notice(notice);
+    }
+}
+
+impl Cluster {
+    pub fn new(shards: u32, rules: &Rules) -> Self {
+        let shards = (0..shards).map(|shard| Driver::new(shard, shards, rules.clone())).collect();
+        Self { shards, events: 0, clock: Time::MIN, mail: VecDeque::new() }
+    }
+
+    pub fn shards(&self) -> &[Driver] {
+        &self.shards
+    }
+
+    /// Fires the timers up to `time`. The clock never goes back.
+    pub fn advance(&mut self, time: Time, effects: &mut dyn Effects) {
+        if time > self.clock {
+            self.clock = time;
+            self.deliver(Entry::Advance(time), effects);
+        }
+    }
+
+    pub fn apply(&mut self, arrival: Time, entry: Entry, effects: &mut dyn Effects) {
+        self.advance(arrival, effects);
+        self.deliver(entry, effects);
+        self.events += 1;
+    }
+
+    fn deliver(&mut self, entry: Entry, effects: &mut dyn Effects) {
+        let router = &mut Router { effects, mail: &mut self.mail };
+        let shards = entry.shards(self.shards.len() as u32);
+        for (shard, entry) in shards.clone().zip(std::iter::repeat_n(entry, shards.len())) {
+            let driver = &mut self.shards[shard as usize];
+            driver.begin(self.events);
+            driver.apply(self.clock, None, entry, router);
+        }
+        while let Some((shard, time, origin, message)) = router.mail.pop_front() {
+            self.shards[shard as usize].apply(time, Some(origin), Entry::Message(message), router);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The rules, as a fold over one shard's journal. No I/O, clock, randomness or hash-order iteration.
+//!
+//! An event only records facts on a row. `judge` then works out what follows from all the facts known, and when to
+//! look again. That is why the order of arrival changes when a command comes, and not whether.
+
+mod actions;
+mod attempts;
+mod authority;
+mod changes;
+mod children;
+mod clock;
+mod context;
+mod driver;
+mod families;
+mod gate;
+mod grant_list;
+mod grants;
+mod holds;
+mod judge;
+mod queries;
+mod record;
+mod revocations;
+mod run;
+mod run_events;
+mod shard;
+mod table;
+mod terms;
+
+pub use context::{Effects, Notice};
+pub use driver::{Cluster, Driver, Snapshot};
+pub use queries::{Page, Status};
+pub use record::*;
+pub use revocations::{Closure, Handle};
+pub use shard::Engine;

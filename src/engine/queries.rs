@@ -1,0 +1,156 @@
+//! Questions about a shard. None of them changes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::record::{RevocationRecord, RunRecord, RunSummary};
+use super::revocations::{Handle, Revocation, Tracked};
+use super::run::Run;
+use super::shard::Engine;
+use super::table::{Rest, Row};
+use crate::model::{AccessRequested, Answer, Decision, OpenRevocation, Rules, Text, Time};
+
+/// Bounds how long a listing holds the shard.
+const MAX_ROWS_PER_PAGE: usize = 5_000;
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub watermark: Time,
+    pub stale: bool,
+    pub gap_open: bool,
+    pub active_runs: u64,
+    pub remembered_runs: u64,
+    pub open_by_provider: BTreeMap<Text, u64>,
+}
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Where the next page starts, unless the shard has no more.
+    pub next: Option<u64>,
+}
+
+impl Engine {
+    pub fn rules(&self) -> &Rules {
+        &self.world.rules
+    }
+
+    pub fn watermark(&self) -> Time {
+        self.world.clock.watermark
+    }
+
+    pub fn status(&self, now: Time) -> Status {
+        Status {
+            watermark: self.watermark(),
+            stale: self.world.clock.is_stale(now, self.rules()),
+            gap_open: self.world.clock.gap_open,
+            active_runs: self.runs.active().into(),
+            remembered_runs: self.runs.len() as u64,
+            open_by_provider: self.desk.open_by_provider.clone(),
+        }
+    }
+
+    fn run_at(&self, slot: u32) -> Option<Arc<Run>> {
+        self.runs.read(slot).filter(|run| !run.is_forgotten(&self.world))
+    }
+
+    pub fn run(&self, run_id: &str, now: Time) -> Option<RunRecord> {
+        Some(self.run_at(self.runs.find(run_id)?)?.record(now, &self.world))
+    }
+
+    /// What the gate would say, without spending budget or taking a permit.
+    pub fn evaluate(&self, request: &AccessRequested, now: Time) -> Decision {
+        let run = self.runs.find(&request.run_id).and_then(|slot| self.run_at(slot));
+        let run = run.unwrap_or_else(|| Arc::new(Run::new(request.run_id.clone(), now)));
+        let answer = run.check(request, now, &self.world).err().unwrap_or(Answer::Allowed);
+        let mut decision = Decision::new(request.run_id.clone(), request.request_id.clone(), answer);
+        decision.not_after = run.not_after(request.attempt).finite().filter(|_| decision.allowed);
+        decision
+    }
+
+    pub fn list_runs(
+        &self,
+        from: u64,
+        limit: usize,
+        now: Time,
+        wanted: impl Fn(&RunSummary) -> bool,
+    ) -> Page<RunSummary> {
+        let mut items = Vec::new();
+        for (seen, (slot, _)) in self.runs.slots(from.try_into().unwrap_or(u32::MAX)).enumerate() {
+            if items.len() == limit || seen == MAX_ROWS_PER_PAGE {
+                return Page { items, next: Some(slot.into()) };
+            }
+            items.extend(self.run_at(slot).map(|run| run.summary(now, &self.world)).filter(&wanted));
+        }
+        Page { items, next: None }
+    }
+
+    /// Visits the open revocations of one row.
+    fn visit_open(&self, in_family: bool, slot: u32, mut visit: impl FnMut(Tracked, &Revocation)) {
+        if in_family {
+            let Some(family) = self.families.read(slot) else { return };
+            for (place, reference) in family.references.iter().enumerate() {
+                if let Some((tracked, revocation)) =
+                    reference.tracked(family.id(), place).zip(reference.standing.open())
+                {
+                    visit(tracked, revocation);
+                }
+            }
+        } else if let Some(run) = self.runs.read(slot).filter(|run| run.grants.open() > 0) {
+            for (place, grant) in run.grants.iter().enumerate() {
+                if let Some(revocation) = grant.standing.open() {
+                    visit(grant.facts.tracked(&run.id, place), revocation);
+                }
+            }
+        }
+    }
+
+    /// The rows that may have an open revocation: runs, then families. The high half of `from` says which.
+    fn unfinished_rows(&self, from: u64) -> impl Iterator<Item = (bool, u32)> {
+        let (first_run, first_family) = if from >> 32 == 0 { (from as u32, 0) } else { (u32::MAX, from as u32) };
+        let runs = self.runs.slots(first_run).map(|(slot, rest)| (false, slot, rest));
+        let families = self.families.slots(first_family).map(|(slot, rest)| (true, slot, rest));
+        runs.chain(families).filter(|(.., rest)| *rest != Rest::Done).map(|(in_family, slot, _)| (in_family, slot))
+    }
+
+    /// Every open revocation with its provider, for a new owner to queue.
+    pub fn for_each_open(&self, mut visit: impl FnMut(Handle, &Text)) {
+        if !self.desk.open_by_provider.is_empty() {
+            for (in_family, slot) in self.unfinished_rows(0) {
+                self.visit_open(in_family, slot, |tracked, _| visit(tracked.handle(slot), tracked.provider));
+            }
+        }
+    }
+
+    /// `None` once it has closed. Slots are reused, so a handle kept past its closing may name another revocation.
+    pub fn open_revocation(&self, handle: Handle) -> Option<OpenRevocation> {
+        let place = handle.place as usize;
+        if handle.in_family {
+            let family = self.families.read(handle.slot)?;
+            let reference = family.references.get(place)?;
+            Some(reference.tracked(family.id(), place)?.for_provider(reference.standing.open()?))
+        } else {
+            let run = self.runs.read(handle.slot)?;
+            let grant = run.grants.get(place)?;
+            Some(grant.facts.tracked(&run.id, place).for_provider(grant.standing.open()?))
+        }
+    }
+
+    /// A page ends between rows, so it can pass `limit` by what its last row has open.
+    pub fn list_open(
+        &self,
+        from: u64,
+        limit: usize,
+        wanted: impl Fn(&RevocationRecord) -> bool,
+    ) -> Page<RevocationRecord> {
+        let mut items = Vec::new();
+        for (seen, (in_family, slot)) in self.unfinished_rows(from).enumerate() {
+            if items.len() >= limit || seen == MAX_ROWS_PER_PAGE {
+                return Page { items, next: Some(u64::from(in_family) << 32 | u64::from(slot)) };
+            }
+            self.visit_open(in_family, slot, |tracked, revocation| {
+                items.extend(Some(RevocationRecord::new(tracked, revocation)).filter(&wanted));
+            });
+        }
+        Page { items, next: None }
+    }
+}

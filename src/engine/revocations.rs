@@ -1,0 +1,225 @@
+//! Rule G1, for grants and families alike: one command, then open until something closes it.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
+
+use super::context::{Context, Notice};
+use crate::model::{
+    Command, Credential, Finding, FindingKind, Grounds, Holder, OpenRevocation, Order, Outcome, Reason, RecordId,
+    Shown, Text, Time,
+};
+
+/// Names an open revocation within its shard, in a few bytes, for as long as it is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle {
+    pub(super) in_family: bool,
+    pub(super) slot: u32,
+    pub(super) place: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, IntoStaticStr, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Closure {
+    /// The provider, or a `grant.revoked`, showed that it is dead.
+    Confirmed,
+    /// The provider does not know it, and it was never seen live.
+    Absent,
+    Delivered,
+    /// It could not be revoked, and has expired.
+    Expired,
+    /// Another grant carries the same credential on (G6), or the grant had none of its own.
+    NothingToRevoke,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Standing {
+    Live,
+    Open(Box<Revocation>),
+    Closed { closure: Closure, at: Time, reason: Option<Reason>, revoked_at: Time },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Revocation {
+    pub grounds: Grounds,
+    pub at: Time,
+    pub seen_live: bool,
+    pub overdue: bool,
+    /// The latest outcome that left it open.
+    pub trouble: Option<Box<Outcome>>,
+    trouble_reported: bool,
+}
+
+/// The credential that a [`Standing`] is about.
+#[derive(Clone, Copy)]
+pub struct Tracked<'a> {
+    /// The run, or the family if there is no `grant_id`.
+    pub owner: &'a Text,
+    pub grant_id: Option<&'a Text>,
+    pub provider: &'a Text,
+    pub credential_ref: &'a Text,
+    /// An earlier grant has the same id and reference at another provider, so the command's id must tell them apart.
+    pub is_twin: bool,
+    pub issued_at: Time,
+    pub expires_at: Time,
+    pub place: u32,
+}
+
+impl<'a> Tracked<'a> {
+    pub fn handle(&self, slot: u32) -> Handle {
+        Handle { in_family: self.grant_id.is_none(), slot, place: self.place }
+    }
+
+    fn command(&self, revocation: &'a Revocation) -> Command<'a> {
+        let bytes = |text: Option<&'a Text>| text.map_or(&[][..], |text| text.as_bytes());
+        let twin = bytes(self.is_twin.then_some(self.provider));
+        let id = RecordId::of(&[
+            b"revoke",
+            self.owner.as_bytes(),
+            bytes(self.grant_id),
+            self.credential_ref.as_bytes(),
+            twin,
+        ]);
+        let data = Order::Revoke {
+            run_id: self.grant_id.map(|_| self.owner.as_str()),
+            grant_id: self.grant_id.map(Text::as_str),
+            family: self.grant_id.is_none().then_some(self.owner.as_str()),
+            provider: self.provider,
+            credential_ref: self.credential_ref,
+            reason: revocation.grounds.reason,
+            cause: Shown(&revocation.grounds.cause),
+        };
+        Command { id, time: revocation.at, subject: self.owner, data }
+    }
+
+    fn finding(&self, kind: FindingKind, detail: String) -> Finding {
+        match self.grant_id {
+            Some(grant_id) => Finding::new(kind, detail).on_grant(self.owner, grant_id),
+            None => Finding::new(kind, detail).on_family(self.owner),
+        }
+    }
+
+    pub fn for_provider(&self, revocation: &Revocation) -> OpenRevocation {
+        let holder = match self.grant_id {
+            Some(grant_id) => Holder::Grant { run_id: self.owner.clone(), grant_id: grant_id.clone() },
+            None => Holder::Family { family: self.owner.clone() },
+        };
+        let (order, mut command) = (self.command(revocation), Vec::new());
+        order.write_json(&mut command);
+        OpenRevocation {
+            credential: Credential {
+                holder,
+                provider: self.provider.clone(),
+                credential_ref: self.credential_ref.clone(),
+            },
+            issued_at: self.issued_at,
+            expires_at: self.expires_at.finite(),
+            seen_live: revocation.seen_live,
+            command_id: order.id.as_str().into(),
+            command,
+        }
+    }
+}
+
+impl Standing {
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Live)
+    }
+
+    pub fn open(&self) -> Option<&Revocation> {
+        match self {
+            Self::Open(revocation) => Some(revocation),
+            _ => None,
+        }
+    }
+
+    /// From when using it is a finding.
+    pub fn revoked_at(&self) -> Time {
+        match self {
+            Self::Live | Self::Closed { closure: Closure::NothingToRevoke, .. } => Time::NEVER,
+            Self::Open(revocation) => revocation.at,
+            Self::Closed { revoked_at, .. } => *revoked_at,
+        }
+    }
+
+    pub fn revoke(&mut self, tracked: Tracked, grounds: Grounds, cx: &mut Context) {
+        let revocation = Revocation {
+            grounds,
+            at: cx.now(),
+            seen_live: false,
+            overdue: false,
+            trouble: None,
+            trouble_reported: false,
+        };
+        cx.effects.command(&tracked.command(&revocation));
+        cx.effects.notice(Notice::Opened { handle: tracked.handle(cx.slot), provider: tracked.provider });
+        *cx.desk.open_by_provider.entry(tracked.provider.clone()).or_default() += 1;
+        *self = Self::Open(Box::new(revocation));
+    }
+
+    pub fn close(&mut self, tracked: Tracked, closure: Closure, at: Time, cx: &mut Context) {
+        *self = match self {
+            Self::Closed { .. } => return,
+            Self::Live => Self::Closed { closure, at, reason: None, revoked_at: at },
+            Self::Open(revocation) => {
+                let (provider, handle) = (tracked.provider, tracked.handle(cx.slot));
+                let exposure = at - revocation.grounds.cause.time.max(tracked.issued_at).min(at);
+                cx.effects.notice(Notice::Closed { handle, provider, closure, exposure });
+                if let Some(open) = cx.desk.open_by_provider.get_mut(provider) {
+                    *open -= 1;
+                    if *open == 0 {
+                        cx.desk.open_by_provider.remove(provider);
+                    }
+                }
+                Self::Closed { closure, at, reason: Some(revocation.grounds.reason), revoked_at: revocation.at }
+            }
+        };
+    }
+
+    pub fn take_outcome(&mut self, tracked: Tracked, outcome: &Outcome, cx: &mut Context) {
+        let Self::Open(revocation) = self else { return };
+        let (provider, now) = (tracked.provider, cx.now());
+        let finding = match outcome {
+            Outcome::SeenLive => return revocation.seen_live = true,
+            Outcome::Confirmed => return self.close(tracked, Closure::Confirmed, now, cx),
+            Outcome::Delivered => return self.close(tracked, Closure::Delivered, now, cx),
+            Outcome::Absent => {
+                if now < tracked.expires_at {
+                    let detail = format!("{provider} does not know the credential; its reference may be wrong");
+                    cx.report(tracked.finding(FindingKind::CredentialAbsent, detail));
+                }
+                return self.close(tracked, Closure::Absent, now, cx);
+            }
+            Outcome::Unrevocable { until: None, why } => Some((FindingKind::CredentialUnrevocable, why)),
+            Outcome::Refused { why } => Some((FindingKind::RevocationRefused, why)),
+            Outcome::Failing { error, permanent: true } => Some((FindingKind::RevocationFailed, error)),
+            Outcome::Unrevocable { .. } | Outcome::Failing { .. } => None,
+        };
+        revocation.trouble = Some(Box::new(outcome.clone()));
+        if let Some((kind, why)) = finding
+            && !std::mem::replace(&mut revocation.trouble_reported, true)
+        {
+            cx.report(tracked.finding(kind, format!("{provider}: {why}")));
+        }
+    }
+
+    /// Follows an open revocation up, and returns when to look again.
+    pub fn follow_up(&mut self, tracked: Tracked, cx: &mut Context) -> Time {
+        let Self::Open(revocation) = self else { return Time::NEVER };
+        if let Some(&Outcome::Unrevocable { until: Some(until), .. }) = revocation.trouble.as_deref() {
+            if !cx.is_due(until) {
+                return until;
+            }
+            self.close(tracked, Closure::Expired, until.max(tracked.issued_at), cx);
+        } else if !revocation.overdue {
+            let after = cx.world.rules.overdue_after;
+            if !cx.is_due(revocation.at + after) {
+                return revocation.at + after;
+            }
+            revocation.overdue = true;
+            let detail = format!("{} has not confirmed the revocation after {after}", tracked.provider);
+            cx.report(tracked.finding(FindingKind::GrantOverdue, detail));
+        }
+        Time::NEVER
+    }
+}

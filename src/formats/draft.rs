@@ -1,0 +1,264 @@
+//! From fields as a producer wrote them to an event: types, required fields, roles, limits and redaction.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+use smallvec::SmallVec;
+use strum::EnumCount;
+
+use super::secrets::{self, redact};
+use super::{Body, Decoded, Decoder, unquote};
+use crate::model::{
+    Datum, Event, EventType, Field, FieldReader, FieldValue, Finding, FindingKind, MAX_LIST_ENTRIES, Role, Subject,
+    Time, Unreadable,
+};
+
+/// Keeps every journal record within Kafka's default limit of 1 MB.
+const MAX_EVENT_TEXT_BYTES: usize = 512 * 1024;
+const MAX_UNKNOWN_FIELDS: usize = 64;
+
+/// A value that is read only if the event's type has its field.
+#[derive(Clone, Copy)]
+pub enum Raw<'a> {
+    Json(&'a str),
+    Text(&'a str),
+}
+
+impl<'a> From<&'a RawValue> for Raw<'a> {
+    fn from(value: &'a RawValue) -> Self {
+        Self::Json(value.get())
+    }
+}
+
+pub struct Draft<'a> {
+    /// For each field, one more than its place in `values`.
+    places: [u8; Field::COUNT],
+    values: SmallVec<[(Field, Raw<'a>); 24]>,
+    unknown: Vec<(Cow<'a, str>, &'a str)>,
+    /// Why the event's data could not be read as fields, if so.
+    pub unreadable_data: Option<&'static str>,
+    /// Some values do not stand in the record as they are, so looking through it for secrets proves nothing.
+    pub was_encoded: bool,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new() -> Self {
+        Self {
+            places: [0; Field::COUNT],
+            values: SmallVec::new(),
+            unknown: Vec::new(),
+            unreadable_data: None,
+            was_encoded: false,
+        }
+    }
+
+    pub fn get(&self, field: Field) -> Option<Raw<'a>> {
+        self.places[field as usize].checked_sub(1).map(|place| self.values[usize::from(place)].1)
+    }
+
+    /// `null` and the empty string mean absent.
+    pub fn set(&mut self, field: Field, value: Raw<'a>) {
+        if matches!(value, Raw::Json("null" | "\"\"") | Raw::Text("")) {
+            return;
+        }
+        match self.places[field as usize] {
+            0 => {
+                self.values.push((field, value));
+                self.places[field as usize] = self.values.len() as u8;
+            }
+            place => self.values[usize::from(place) - 1].1 = value,
+        }
+    }
+
+    pub fn set_unknown(&mut self, name: Cow<'a, str>, json: &'a str) {
+        if self.unknown.len() < MAX_UNKNOWN_FIELDS && json != "null" {
+            self.unknown.push((name, json));
+        }
+    }
+
+    pub fn text(&self, field: Field) -> Option<Cow<'a, str>> {
+        match self.get(field)? {
+            Raw::Json(json) => unquote(json),
+            Raw::Text(text) => Some(text.into()),
+        }
+    }
+}
+
+struct Reader<'a, 'd> {
+    draft: &'d Draft<'a>,
+    body: Body<'d>,
+    /// The event can only narrow access, so an unreadable optional field is dropped and the event applied.
+    lenient: bool,
+    /// Bits by field.
+    asked: u64,
+    read: u64,
+    bytes_left: usize,
+    remarks: Vec<(FindingKind, String)>,
+}
+
+fn bit(field: Field) -> u64 {
+    const { assert!(Field::COUNT <= 64) };
+    1 << field as u64
+}
+
+impl<'a> Reader<'a, '_> {
+    fn scalar(&mut self, field: Field, mut text: Cow<'a, str>) -> Result<Datum<'a>, Unreadable> {
+        if self.body.damaged && text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err("UTF-8");
+        }
+        if self.body.may_hold_secret
+            && let Cow::Owned(fingerprint) = redact(&text)
+        {
+            self.remarks
+                .push((FindingKind::SecretInEvent, format!("`{field}` held a secret, and is now {fingerprint}")));
+            text = fingerprint.into();
+        }
+        self.bytes_left =
+            self.bytes_left.checked_sub(text.len()).ok_or("short enough to keep the event's fields within 512 KiB")?;
+        Ok(Datum::Scalar(text))
+    }
+
+    fn json(&mut self, field: Field, json: &'a str, in_list: bool) -> Result<Datum<'a>, Unreadable> {
+        match json.as_bytes().first() {
+            Some(b'"') => self.scalar(field, unquote(json).ok_or("valid Unicode")?),
+            Some(b'-' | b'0'..=b'9') => self.scalar(field, json.into()),
+            Some(first @ (b't' | b'f')) => Ok(Datum::Flag(*first == b't')),
+            Some(b'[') if !in_list => {
+                let entries: SmallVec<[&RawValue; 8]> = serde_json::from_str(json).map_err(|_| "a list")?;
+                let entries = entries.into_iter().take(MAX_LIST_ENTRIES + 1);
+                entries.map(|entry| self.json(field, entry.get(), true)).collect::<Result<_, _>>().map(Datum::List)
+            }
+            _ => Ok(Datum::Other),
+        }
+    }
+
+    fn value<T: FieldValue>(&mut self, field: Field, stand_in: Option<Field>) -> Option<Result<T, String>> {
+        self.asked |= bit(field) | field.alias().map_or(0, bit);
+        let raw =
+            self.draft.get(field).or_else(|| self.draft.get(field.alias()?)).or_else(|| self.draft.get(stand_in?))?;
+        let bytes_left = self.bytes_left;
+        let datum = match raw {
+            Raw::Json(json) => self.json(field, json, false),
+            Raw::Text(text) => self.scalar(field, text.into()),
+        };
+        let value = datum.and_then(T::read);
+        match value {
+            Ok(_) => self.read |= bit(field),
+            Err(_) => self.bytes_left = bytes_left,
+        }
+        Some(value.map_err(|expected| format!("`{field}` must be {expected}")))
+    }
+}
+
+impl FieldReader for Reader<'_, '_> {
+    type Error = String;
+
+    fn required<T: FieldValue>(&mut self, field: Field) -> Result<T, String> {
+        let stand_in = (field == Field::run_id).then_some(Field::subject);
+        self.value(field, stand_in).unwrap_or_else(|| Err(format!("`{field}` is missing")))
+    }
+
+    fn optional<T: FieldValue>(&mut self, field: Field) -> Result<Option<T>, String> {
+        // Where the run is optional, the subject may be a family. Beside a grant it cannot be.
+        let stand_in = (field == Field::run_id && self.draft.get(Field::grant_id).is_some()).then_some(Field::subject);
+        match self.value(field, stand_in).transpose() {
+            Err(cause) if self.lenient => {
+                self.remarks.push((FindingKind::UnreadableField, format!("{cause}, and was dropped")));
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+}
+
+impl Reader<'_, '_> {
+    fn event(&mut self, event_type: EventType, decoder: &Decoder) -> Result<Decoded, String> {
+        let roles = decoder.source.roles();
+        if let Some(role) = event_type.role().filter(|role| !roles.contains(role)) {
+            return Err(format!("it needs the {role} role, which this source lacks"));
+        }
+        if let Some(cause) = self.draft.unreadable_data {
+            if !self.lenient || self.draft.get(Field::subject).is_none() {
+                return Err(cause.to_owned());
+            }
+            self.remarks.push((FindingKind::UnreadableField, format!("{cause}, and was dropped")));
+        }
+        let body = event_type.read(self)?;
+        let alternatives = event_type.alternatives();
+        let is_given = |fields: &&[Field]| fields.iter().all(|field| self.read & bit(*field) != 0);
+        if !alternatives.is_empty() && !alternatives.iter().any(is_given) {
+            let named =
+                |fields: &&[Field]| fields.iter().map(|field| format!("`{field}`")).collect::<Vec<_>>().join(" and ");
+            return Err(format!(
+                "it needs a readable {}",
+                alternatives.iter().map(named).collect::<Vec<_>>().join(", or ")
+            ));
+        }
+        let topic = &decoder.source.topic;
+        let event = Event {
+            id: self.optional(Field::id)?,
+            source: self.optional(Field::source)?.or_else(|| (!topic.is_empty()).then(|| topic.clone())),
+            time: self.optional(Field::time)?.or(self.body.timestamp),
+            from_orchestrator: roles.contains(&Role::Orchestrator),
+            caller: None,
+            body,
+        };
+        Ok(Decoded::Event { event, recorded: self.optional::<Time>(Field::recordedtime)? })
+    }
+}
+
+impl Decoder {
+    pub(super) fn finish(&mut self, draft: &Draft<'_>, mut body: Body<'_>, out: &mut dyn FnMut(Decoded)) {
+        body.may_hold_secret |= draft.was_encoded;
+        let Some(name) = draft.text(Field::r#type) else {
+            return out(Decoded::Rejected("`type` is missing, or is not a string".into()));
+        };
+        let Ok(event_type) = name.parse::<EventType>() else {
+            self.first_sighting(FindingKind::UnknownType, &name)
+                .into_iter()
+                .for_each(|finding| out(Decoded::Finding(finding)));
+            return out(Decoded::Ignored("unknown type"));
+        };
+        let lenient = event_type.role().is_none();
+        let mut reader =
+            Reader { draft, body, lenient, asked: 0, read: 0, bytes_left: MAX_EVENT_TEXT_BYTES, remarks: Vec::new() };
+        let decoded = match reader.event(event_type, self) {
+            Ok(decoded) => decoded,
+            Err(cause) => return out(Decoded::Rejected(format!("{event_type}: {cause}"))),
+        };
+
+        let misplaced =
+            draft.values.iter().filter(|(field, _)| !field.is_attribute() && reader.asked & bit(*field) == 0);
+        let misplaced = misplaced.map(|&(field, Raw::Json(value) | Raw::Text(value))| (field.into(), value));
+        for (name, value) in misplaced.chain(draft.unknown.iter().map(|(name, value)| (name.as_ref(), *value))) {
+            let name: &str = name;
+            if let Some(finding) = self.first_sighting(
+                FindingKind::UnknownField,
+                &compact_str::format_compact!("{event_type}/{}", redact(name)),
+            ) {
+                out(Decoded::Finding(finding));
+            }
+            if body.may_hold_secret && secrets::may_occur(value.as_bytes()) && matches!(redact(value), Cow::Owned(_)) {
+                reader.remarks.push((FindingKind::SecretInEvent, "a field that was dropped held a secret".into()));
+            }
+        }
+        if let Decoded::Event { event, .. } = &decoded {
+            reader.remarks.dedup();
+            for (kind, detail) in reader.remarks {
+                out(Decoded::Finding(about(
+                    event.body.subject(),
+                    Finding::new(kind, format!("{event_type}: {detail}")),
+                )));
+            }
+        }
+        out(decoded);
+    }
+}
+
+fn about(subject: Subject<'_>, finding: Finding) -> Finding {
+    match subject {
+        Subject::Run(run_id) => finding.on_run(run_id),
+        Subject::Family(family) => finding.on_family(family),
+        Subject::Anyone => finding,
+    }
+}

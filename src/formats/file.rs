@@ -1,0 +1,151 @@
+//! Splits a file into JSON objects: one to a line, pretty-printed, or in an array. A broken one costs only itself.
+
+use std::io::{self, BufRead, Read};
+
+use super::{MAX_RECORD_BYTES, too_large};
+
+/// A longer line is read in pieces, so that a whole array on one line needs no more memory than its largest object.
+const PIECE_BYTES: u64 = 1024 * 1024;
+
+pub struct JsonRecords<R> {
+    file: R,
+    piece: Vec<u8>,
+    scanned: usize,
+    line: u64,
+    starts_line: bool,
+    record: Vec<u8>,
+}
+
+/// Its first line, and its bytes or why it has none.
+pub type FileRecord<'a> = (u64, Result<&'a [u8], String>);
+
+impl<R: BufRead> JsonRecords<R> {
+    pub fn new(file: R) -> Self {
+        Self { file, piece: Vec::new(), scanned: 0, line: 0, starts_line: true, record: Vec::new() }
+    }
+
+    /// Returns false at the end of the file.
+    fn read_piece(&mut self) -> io::Result<bool> {
+        self.starts_line = self.piece.last().is_none_or(|last| *last == b'\n');
+        self.line += u64::from(self.starts_line);
+        self.piece.clear();
+        self.scanned = 0;
+        Ok(self.file.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut self.piece)? > 0)
+    }
+
+    fn peek(&mut self) -> io::Result<Option<u8>> {
+        if self.scanned == self.piece.len() {
+            self.read_piece()?;
+        }
+        Ok(self.piece.get(self.scanned).copied())
+    }
+
+    /// Whether the line's first brace closes at its end, going by braces alone. That spares most lines the scan.
+    fn is_one_object(&self) -> bool {
+        let (line, mut depth) = (self.piece.trim_ascii_end(), 0_isize);
+        let closing = memchr::memchr2_iter(b'{', b'}', line).find(|at| {
+            depth += if line[*at] == b'{' { 1 } else { -1 };
+            depth == 0
+        });
+        self.scanned == 0 && self.piece.ends_with(b"\n") && closing == Some(line.len() - 1)
+    }
+
+    pub fn next_record(&mut self) -> io::Result<Option<FileRecord<'_>>> {
+        while let Some(byte) = self.peek()? {
+            let line = self.line;
+            match byte {
+                b'{' if self.is_one_object() => {
+                    self.scanned = self.piece.len();
+                    return Ok(Some((line, Ok(&self.piece))));
+                }
+                b'{' => return Ok(Some((line, if self.scan_object()? { Ok(&self.record) } else { Err(too_large()) }))),
+                b'[' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+                // Files that were joined keep their byte-order marks.
+                _ if self.piece[self.scanned..].starts_with("\u{feff}".as_bytes()) => self.scanned += 2,
+                _ => {
+                    while !self.piece.ends_with(b"\n") && self.read_piece()? {}
+                    self.scanned = self.piece.len();
+                    return Ok(Some((line, Err("not a JSON object".to_owned()))));
+                }
+            }
+            self.scanned += 1;
+        }
+        Ok(None)
+    }
+
+    /// Gathers one object, or as much of a broken one as is certainly its own. Returns false if it is too large.
+    fn scan_object(&mut self) -> io::Result<bool> {
+        self.record.clear();
+        let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+        while let Some(byte) = self.peek()? {
+            let starts_another = byte == b'{' && self.scanned == 0 && self.starts_line && depth > 0;
+            if starts_another {
+                break;
+            }
+            self.scanned += 1;
+            if self.record.len() <= MAX_RECORD_BYTES {
+                self.record.push(byte);
+            }
+            match byte {
+                _ if std::mem::take(&mut escaped) => {}
+                b'\\' if in_string => escaped = true,
+                b'"' => in_string = !in_string,
+                b'\n' => in_string = false,
+                b'{' if !in_string => depth += 1,
+                b'}' if !in_string => depth -= 1,
+                _ => {}
+            }
+            if depth == 0 {
+                break;
+            }
+        }
+        Ok(self.record.len() <= MAX_RECORD_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each record's line, and its `n` if it is valid JSON.
+    fn read(file: &str) -> Vec<(u64, Option<u64>)> {
+        let (mut records, mut found) = (JsonRecords::new(file.as_bytes()), Vec::new());
+        while let Some((line, record)) = records.next_record().unwrap() {
+            let json = record.ok().and_then(|bytes| serde_json::from_slice::<serde_json::Value>(bytes).ok());
+            found.push((line, json.map(|json| json["n"].as_u64().unwrap())));
+        }
+        found
+    }
+
+    #[test]
+    fn every_usual_layout_gives_the_same_objects() {
+        for file in [
+            "{\"n\":1}\n{\"n\":2}",
+            "\r\n{\"n\":1}\r\n\r\n  {\"n\":2}  \r\n",
+            "{\"n\":1}\r{\"n\":2}\r",
+            "{\"n\":1} {\"n\":2}\n",
+            "{\"n\":1},\n{\"n\":2},\n",
+            "[{\"n\":1},{\"n\":2}]",
+            "[\n{\"n\":1},\n{\"n\":2}\n]\n",
+            "{\n  \"s\": \"}\\\"{\",\n  \"n\": 1\n}\n{\"o\":{}\n ,\"n\": 2}",
+            "{\"n\":1}\n\u{feff}{\"n\":2}\n",
+        ] {
+            assert_eq!(read(file).iter().map(|(_, n)| *n).collect::<Vec<_>>(), [Some(1), Some(2)], "{file:?}");
+        }
+    }
+
+    #[test]
+    fn a_broken_line_costs_only_itself() {
+        for broken in ["{\"n\":", "{\"n\":\"cut sho", "{\"o\":{\"n\":1}", "oops", "{\"n\":1,}"] {
+            assert_eq!(read(&format!("{{\"n\":1}}\n{broken}\n{{\"n\":3}}\n")), [(1, Some(1)), (2, None), (3, Some(3))]);
+        }
+    }
+
+    #[test]
+    fn the_size_limit_is_for_one_object_and_not_for_a_line() {
+        let padded = |bytes| format!("{{\"n\":1,\"pad\":\"{}\"}}", "x".repeat(bytes));
+        let array = format!("[{}]", vec![padded(MAX_RECORD_BYTES / 2); 3].join(","));
+        assert_eq!(read(&array), [(1, Some(1)); 3]);
+        assert_eq!(read(&format!("{}\n{{\"n\":2}}", padded(MAX_RECORD_BYTES))), [(1, None), (2, Some(2))]);
+    }
+}

@@ -1,0 +1,104 @@
+//! OpenLineage run events, as Airflow, Spark and dbt publish them. They name no actor: grants must.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::draft::{Draft, Raw};
+use super::{Decoded, Finish, not_json, unquote};
+use crate::model::Field;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LineageEvent<'a> {
+    #[serde(borrow)]
+    event_type: Option<&'a RawValue>,
+    event_time: Option<&'a RawValue>,
+    producer: Option<&'a RawValue>,
+    run: Option<Run<'a>>,
+    job: Option<&'a RawValue>,
+    dataset: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Run<'a> {
+    #[serde(borrow)]
+    run_id: Option<&'a RawValue>,
+    /// Read only for a start, so that an odd facet cannot lose an end.
+    facets: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RunFacets<'a> {
+    #[serde(borrow)]
+    parent: Option<ParentFacet<'a>>,
+    /// Older Airflow's name for it. Some versions send both.
+    parent_run: Option<ParentFacet<'a>>,
+}
+
+#[derive(Deserialize)]
+struct ParentFacet<'a> {
+    #[serde(borrow)]
+    run: Run<'a>,
+}
+
+#[derive(Default, Deserialize)]
+struct Job<'a> {
+    #[serde(borrow)]
+    name: Option<&'a RawValue>,
+}
+
+pub fn decode(text: &str, cascade: bool, finish: &mut Finish) {
+    match draft(text, cascade) {
+        Ok(mut draft) => finish(Ok(&mut draft)),
+        Err(other) => finish(Err(*other)),
+    }
+}
+
+fn draft(text: &str, cascade: bool) -> Result<Draft<'_>, Box<Decoded>> {
+    let rejected = |cause: &str| Box::new(Decoded::Rejected(cause.to_owned()));
+    if text.is_empty() {
+        return Err(Decoded::Ignored("empty record").into());
+    }
+    let event: LineageEvent = serde_json::from_str(text).map_err(|error| not_json(&error, "an OpenLineage event"))?;
+    let Some(run) = event.run else {
+        return Err(match event.job.or(event.dataset) {
+            Some(_) => Decoded::Ignored("a job or dataset event, with no run").into(),
+            None => rejected("not an OpenLineage event: it has no `run`, `job` or `dataset`"),
+        });
+    };
+    let run_id = run.run_id.ok_or_else(|| rejected("`run.runId` is missing"))?;
+    let transition = event.event_type.map(|json| unquote(json.get()).unwrap_or_default().to_ascii_uppercase());
+    let native = match transition.as_deref() {
+        Some("START") => "run.started",
+        Some("RUNNING") => "run.heartbeat",
+        Some("COMPLETE") => "run.completed",
+        Some("FAIL") => "run.failed",
+        Some("ABORT") => "run.cancelled",
+        Some("OTHER") | None => return Err(Decoded::Ignored("metadata that does not change the run's state").into()),
+        Some(_) => return Err(rejected("`eventType` must be START, RUNNING, COMPLETE, FAIL, ABORT or OTHER")),
+    };
+
+    let mut draft = Draft::new();
+    draft.set(Field::r#type, Raw::Text(native));
+    let mut fields =
+        vec![(Field::run_id, Some(run_id)), (Field::time, event.event_time), (Field::source, event.producer)];
+    if native == "run.started" {
+        let facets: RunFacets = leniently(run.facets);
+        let parent = facets.parent.or(facets.parent_run).and_then(|parent| parent.run.run_id);
+        fields.extend([(Field::parent_run_id, parent), (Field::agent_id, leniently::<Job>(event.job).name)]);
+        // A parent here is lineage and not ownership: a triggered DAG or a Spark job may rightly outlive it.
+        if parent.is_some() && !cascade {
+            draft.set(Field::detached, Raw::Json("true"));
+        }
+    }
+    for (field, value) in fields {
+        value.into_iter().for_each(|value| draft.set(field, value.into()));
+    }
+    Ok(draft)
+}
+
+fn leniently<'a, T: Deserialize<'a> + Default>(json: Option<&'a RawValue>) -> T {
+    json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
+}

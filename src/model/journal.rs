@@ -1,0 +1,194 @@
+//! The journal: everything that can change a decision, and the bytes that hold it.
+//!
+//! A record is its format version, its arrival as 8 little-endian bytes, and then postcard-encoded pairs of an
+//! optional origin and an entry. Enums only ever grow at the end.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Credential, Event, Message, Note, Outcome, Rules, Subject, Text, Time};
+
+pub const JOURNAL_VERSION: u8 = 1;
+const HEADER_BYTES: usize = 9;
+
+#[allow(clippy::large_enum_variant, reason = "nearly every entry is an event, so a box would only add an allocation")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    Event(Event),
+    Mark(Mark),
+    /// Every source has been read to this time, with nothing unseen. Files use it in place of marks.
+    Advance(Time),
+    Rules(Box<Rules>),
+    Message(Message),
+    Outcome(Credential, Outcome),
+    Gap(Gap),
+    Operation {
+        by: Text,
+        why: Note,
+        action: Operation,
+    },
+    /// The HTTP call with this ticket gave up waiting, so a permit given to it was never delivered.
+    Abandoned {
+        run_id: Text,
+        request_id: Text,
+        family: Text,
+        ticket: u64,
+    },
+}
+
+/// Everything that the listed source partitions held at `time` is in the journal before this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub time: Time,
+    /// Every source that exists, also those of which this instance reads nothing.
+    pub sources: Vec<MarkedSource>,
+    /// A configured source does not exist.
+    pub incomplete: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MarkedSource {
+    pub topic_id: TopicId,
+    pub partitions: u32,
+    pub read: Vec<u32>,
+}
+
+/// Half of Kafka's topic id. A re-created topic has another, so its offsets are not taken for repeats.
+pub type TopicId = u64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    pub topic: Text,
+    pub partition: i32,
+    pub kind: GapKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum GapKind {
+    /// Reading had reached `from`, and goes on at `to`.
+    Destroyed {
+        from: i64,
+        to: i64,
+    },
+    Recreated,
+    /// Retention had already removed records when runbound first read the partition.
+    Truncated,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Operation {
+    AcknowledgeGap,
+}
+
+/// An ordered sequence of entries that may be written more than once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stream {
+    Source { topic_id: TopicId, partition: u32 },
+    Shard(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub stream: Stream,
+    pub offset: u64,
+    /// One source record may hold several events.
+    pub index: u32,
+}
+
+/// Kafka's own hash of a key, so that a shard's commands stay on one partition and batch well.
+pub fn shard_of(key: &str, shards: u32) -> u32 {
+    (murmur2::murmur2(key.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff) % shards
+}
+
+impl Entry {
+    /// The shards that must see it.
+    pub fn shards(&self, shards: u32) -> std::ops::Range<u32> {
+        let key = match self {
+            Self::Event(event) => match event.body.subject() {
+                Subject::Run(key) | Subject::Family(key) => key,
+                Subject::Anyone => return 0..shards,
+            },
+            Self::Outcome(credential, _) => credential.holder.key(),
+            Self::Abandoned { run_id, .. } => run_id,
+            _ => return 0..shards,
+        };
+        let shard = shard_of(key, shards);
+        shard..shard + 1
+    }
+}
+
+/// A journal record being filled.
+#[derive(Debug, Default)]
+pub struct Batch(Vec<u8>);
+
+impl Batch {
+    pub fn push(&mut self, origin: Option<Origin>, entry: &Entry) {
+        if self.0.is_empty() {
+            self.0.resize(HEADER_BYTES, JOURNAL_VERSION);
+        }
+        encode(&(origin, entry), &mut self.0);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Stamps the record, hands it over and starts the next. Does nothing if it is empty.
+    pub fn flush(&mut self, arrival: Time, send: impl FnOnce(&[u8])) {
+        if !self.is_empty() {
+            self.0[1..HEADER_BYTES].copy_from_slice(&arrival.micros().to_le_bytes());
+            send(&self.0);
+            self.0.clear();
+        }
+    }
+}
+
+/// Appends a value in the encoding of the journal and checkpoints.
+pub fn encode(value: &impl Serialize, to: &mut Vec<u8>) {
+    postcard::to_io(value, to).expect("a Vec takes every write, and every sequence has a length");
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnreadableRecord {
+    #[error("the journal record has format version {0}, and this build reads version {JOURNAL_VERSION}")]
+    Version(u8),
+    #[error("the journal record is damaged, or holds an entry from a later release")]
+    Entry,
+}
+
+/// The entries of one journal record.
+pub struct Record<'a> {
+    pub arrival: Time,
+    rest: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn open(bytes: &'a [u8]) -> Result<Self, UnreadableRecord> {
+        match bytes.split_first() {
+            Some((&JOURNAL_VERSION, body)) => {
+                let (arrival, rest) = body.split_first_chunk().ok_or(UnreadableRecord::Entry)?;
+                Ok(Self { arrival: Time::from_micros(i64::from_le_bytes(*arrival)), rest })
+            }
+            Some((&version, _)) => Err(UnreadableRecord::Version(version)),
+            None => Err(UnreadableRecord::Entry),
+        }
+    }
+}
+
+impl Iterator for Record<'_> {
+    type Item = Result<(Option<Origin>, Entry), UnreadableRecord>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            return None;
+        }
+        let Ok((pair, rest)) = postcard::take_from_bytes(std::mem::take(&mut self.rest)) else {
+            return Some(Err(UnreadableRecord::Entry));
+        };
+        self.rest = rest;
+        Some(Ok(pair))
+    }
+}

@@ -1,0 +1,131 @@
+//! What shards tell each other through the journal: parents and children, runs and families.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AccessRequested, Answer, Cause, Position, Reason, Text, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    /// Asks a shard for its watermark. The answer follows everything that the shard said before that time.
+    Ping {
+        from: u32,
+    },
+    Pong {
+        from: u32,
+        watermark: Time,
+    },
+    Run {
+        run_id: Text,
+        news: RunNews,
+    },
+    Family {
+        family: Text,
+        news: FamilyNews,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RunNews {
+    ChildStarted {
+        child: Text,
+        time: Time,
+        tie: Tie,
+    },
+    ChildEnded {
+        child: Text,
+    },
+    ParentEnded {
+        cause: Arc<Cause>,
+    },
+    ParentAuthority(Inheritance),
+    /// A registration named this run as the family's first holder.
+    HoldFamily {
+        family: Text,
+        provider: Text,
+        time: Time,
+    },
+    PermitAnswered {
+        request: Box<Request>,
+        permit: PermitAnswer,
+    },
+    PermitReported {
+        request_id: Text,
+    },
+    PermitLapsed {
+        family: Text,
+        provider: Text,
+        request_id: Text,
+        cause: Arc<Cause>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FamilyNews {
+    Hold { run_id: Text, held: bool },
+    PermitWanted(Box<Request>),
+    PermitReturned { request_id: Text, by: Return },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Return {
+    RenewalFailed,
+    GrantIssued,
+    /// The request that took the permit was never told so.
+    Undelivered(RequestKey),
+}
+
+/// How much a child depends on its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Tie {
+    Detached,
+    Lifetime,
+    LifetimeAndAuthority,
+}
+
+/// What a child needs to know of its parents' authority.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inheritance {
+    pub actor_id: Option<Text>,
+    pub losses: Vec<Loss>,
+}
+
+/// A stretch of time in which a run is without authority.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    /// The run that was hit. A loss that comes back to it round a cycle of parents is dropped.
+    pub run_id: Text,
+    pub reason: Reason,
+    /// `None` is every provider.
+    pub provider: Option<Text>,
+    pub from: Time,
+    /// [`Time::NEVER`] while nothing has lifted it.
+    pub until: Time,
+    pub arrival: Time,
+    /// The change's digest and cause. `None` if the authorization expired, which no event announces.
+    pub change: Option<(u64, Arc<Cause>)>,
+}
+
+/// Tells apart two askings of one `request_id`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RequestKey {
+    Ticket(u64),
+    Journal(Position, u32),
+}
+
+/// A gate request on its way to the family's shard and back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub asked: AccessRequested,
+    pub arrival: Time,
+    pub key: RequestKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PermitAnswer {
+    pub answer: Answer,
+    pub expires: Time,
+    /// The family's version and reference.
+    pub current: Option<(u32, Text)>,
+}
