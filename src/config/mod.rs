@@ -2,6 +2,7 @@
 
 mod files;
 mod load;
+mod providers;
 mod sources;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 pub use self::files::{SettingsPath, as_utf8, read_secret, read_text};
+pub use self::providers::*;
 pub use self::sources::{Format, SourceSettings};
 use crate::model::{Role, Rules, Text};
 
@@ -21,6 +23,7 @@ pub struct Settings {
     pub kafka: KafkaSettings,
     pub http: HttpSettings,
     pub sources: Vec<SourceSettings>,
+    pub providers: BTreeMap<Text, ProviderSettings>,
     pub rules: Rules,
 }
 
@@ -89,6 +92,7 @@ impl Default for Settings {
             kafka: KafkaSettings::default(),
             http: HttpSettings::default(),
             sources: sources::defaults(),
+            providers: BTreeMap::new(),
             rules: Rules::default(),
         }
     }

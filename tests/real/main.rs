@@ -1,3 +1,5 @@
 //! Tests against real servers. Each fails if its server is missing.
 //!
 //! `ops/test-servers run -- cargo test --features real-servers --test real`
+
+mod providers;

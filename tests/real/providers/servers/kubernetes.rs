@@ -1,0 +1,89 @@
+use reqwest::Certificate;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+
+use super::{accepted, http, must, secret_file, setting, text, unique};
+
+/// A namespace with the service accounts `agent` and `runbound`. The latter may only get and delete its Secrets.
+#[derive(Clone)]
+pub struct Namespace {
+    pub name: String,
+    pub url: String,
+    client: Client,
+}
+
+pub struct BoundToken {
+    pub value: String,
+    /// `NAMESPACE/NAME`.
+    pub reference: String,
+    pub uid: String,
+}
+
+pub fn authority() -> String {
+    std::fs::read_to_string(setting("TEST_KUBERNETES_CA")).unwrap()
+}
+
+impl Namespace {
+    pub fn create() -> Self {
+        let client = http().tls_certs_merge(Certificate::from_pem(authority().as_bytes())).build().unwrap();
+        let namespace = Self { name: unique("runs-"), url: setting("TEST_KUBERNETES_URL"), client };
+        let name = &namespace.name;
+        namespace.post("api/v1/namespaces", json!({ "metadata": { "name": name } }));
+        for account in ["agent", "runbound"] {
+            namespace
+                .post(&format!("api/v1/namespaces/{name}/serviceaccounts"), json!({ "metadata": { "name": account } }));
+        }
+        let rbac = format!("apis/rbac.authorization.k8s.io/v1/namespaces/{name}");
+        let rule = json!({ "apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "delete"] });
+        namespace.post(&format!("{rbac}/roles"), json!({ "metadata": { "name": "revoker" }, "rules": [rule] }));
+        namespace.bind(&format!("{rbac}/rolebindings"), "Role", "revoker");
+        namespace
+    }
+
+    /// Gives the account `runbound` a role.
+    pub fn bind(&self, bindings: &str, kind: &str, role: &str) {
+        let subject = json!({ "kind": "ServiceAccount", "name": "runbound", "namespace": self.name });
+        let role = json!({ "kind": kind, "name": role });
+        self.post(
+            bindings,
+            json!({ "metadata": { "name": unique("binding-") }, "subjects": [subject], "roleRef": role }),
+        );
+    }
+
+    fn post(&self, path: &str, body: Value) -> Value {
+        must(self.client.post(format!("{}/{path}", self.url)).bearer_auth(setting("TEST_KUBERNETES_TOKEN")).json(&body))
+    }
+
+    pub fn token(&self, account: &str, spec: Value) -> String {
+        let path = format!("api/v1/namespaces/{}/serviceaccounts/{account}/token", self.name);
+        text(&self.post(&path, json!({ "spec": spec }))["status"]["token"])
+    }
+
+    /// A token bound to a new Secret with this metadata.
+    pub fn bound_token(&self, mut metadata: Value) -> BoundToken {
+        let name = unique("run-");
+        metadata["name"] = name.clone().into();
+        let secret = self.post(&format!("api/v1/namespaces/{}/secrets", self.name), json!({ "metadata": metadata }));
+        let value =
+            self.token("agent", json!({ "boundObjectRef": { "apiVersion": "v1", "kind": "Secret", "name": name } }));
+        BoundToken { value, reference: format!("{}/{name}", self.name), uid: text(&secret["metadata"]["uid"]) }
+    }
+
+    pub fn run_token(&self, run: &str) -> BoundToken {
+        self.bound_token(json!({ "labels": { "runbound/run-id": run } }))
+    }
+
+    pub fn accepts(&self, token: &BoundToken) -> bool {
+        accepted(self.client.get(format!("{}/api", self.url)).bearer_auth(&token.value), 401)
+    }
+
+    pub fn settings(&self) -> String {
+        format!(
+            "kind = 'kubernetes'\nurl = {:?}\nnamespaces = [{:?}]\ntoken_file = {:?}\nca_file = {:?}\n",
+            self.url,
+            self.name,
+            secret_file(&self.token("runbound", json!({}))),
+            setting("TEST_KUBERNETES_CA"),
+        )
+    }
+}
