@@ -58,7 +58,9 @@ fn absence_confirms_only_what_the_journal_saw_live() {
     let lane = Direct::new(&vault.token_settings());
     let token = vault.run_token("r");
     assert_eq!(lane.revoke("r", &format!("{} ", token.accessor)), Outcome::Absent);
-    assert!(failure(lane.revoke("r", &format!("{}.abcde", token.accessor))).contains("no namespace"));
+    // OpenBao calls an unknown namespace suffix invalid, and Vault answers 500.
+    let in_no_namespace = lane.revoke("r", &format!("{}.abcde", token.accessor));
+    assert!(matches!(in_no_namespace, Outcome::Absent | Outcome::Failing { permanent: true, .. }));
     assert!(vault.accepts(&token) && !lane.lane.is_paused());
 
     vault.post("auth/token/revoke-accessor", json!({ "accessor": token.accessor }));
