@@ -1,0 +1,3 @@
+//! Tests of the engine that need no server.
+
+mod schemas;
