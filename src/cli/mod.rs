@@ -1,6 +1,8 @@
 //! The command line: one file per subcommand, and wiring only.
 
+mod demo;
 mod replay;
+mod serve;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,6 +18,8 @@ const FAILURE: u8 = 2;
 #[derive(Parser)]
 #[command(name = "runbound", version, about, long_about = None)]
 enum Cli {
+    Demo(demo::Args),
+    Serve(serve::Args),
     Replay(replay::Args),
 }
 
@@ -41,6 +45,8 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse() {
+        Cli::Demo(args) => demo::run(args),
+        Cli::Serve(args) => serve::run(args),
         Cli::Replay(args) => replay::run(args),
     };
     result.unwrap_or_else(|error| {

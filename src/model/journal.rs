@@ -9,6 +9,8 @@ use super::{Credential, Event, Message, Note, Outcome, Rules, Subject, Text, Tim
 
 pub const JOURNAL_VERSION: u8 = 1;
 const HEADER_BYTES: usize = 9;
+/// With the largest event on top, a record still fits Kafka's default limit of 1 MB.
+const FULL_BYTES: usize = 256 * 1024;
 
 #[allow(clippy::large_enum_variant, reason = "nearly every entry is an event, so a box would only add an allocation")]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +54,7 @@ pub struct MarkedSource {
     pub read: Vec<u32>,
 }
 
-/// Half of Kafka's topic id. A re-created topic has another, so its offsets are not taken for repeats.
+/// A hash of a topic's name and Kafka's id for it. A re-created topic has another, so its offsets are not taken for repeats.
 pub type TopicId = u64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,32 +118,50 @@ impl Entry {
     }
 }
 
-/// A journal record being filled.
-#[derive(Debug, Default)]
-pub struct Batch(Vec<u8>);
+/// A record with no entries, which changes nothing. Its timestamp shows the broker's clock.
+pub const EMPTY_RECORD: [u8; HEADER_BYTES] = [JOURNAL_VERSION, 0, 0, 0, 0, 0, 0, 0, 0];
 
-impl Batch {
-    pub fn push(&mut self, origin: Option<Origin>, entry: &Entry) {
-        if self.0.is_empty() {
-            self.0.resize(HEADER_BYTES, JOURNAL_VERSION);
-        }
-        encode(&(origin, entry), &mut self.0);
+/// The journal record being filled for each shard.
+#[derive(Debug)]
+pub struct Batches(Vec<Vec<u8>>);
+
+impl Batches {
+    pub fn new(shards: u32) -> Self {
+        Self(vec![Vec::new(); shards as usize])
     }
 
-    pub fn len(&self) -> usize {
-        self.0.len()
+    /// Adds the entry for every shard that must see it. Returns whether a record is now full and must be flushed.
+    pub fn push(&mut self, origin: Option<Origin>, entry: &Entry) -> bool {
+        entry.shards(self.0.len() as u32).fold(false, |full, shard| self.push_to(shard, origin, entry) | full)
+    }
+
+    pub fn push_to(&mut self, shard: u32, origin: Option<Origin>, entry: &Entry) -> bool {
+        let record = &mut self.0[shard as usize];
+        if record.is_empty() {
+            record.extend_from_slice(&EMPTY_RECORD);
+        }
+        encode(&(origin, entry), record);
+        record.len() >= FULL_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.iter().all(Vec::is_empty)
     }
 
-    /// Stamps the record, hands it over and starts the next. Does nothing if it is empty.
-    pub fn flush(&mut self, arrival: Time, send: impl FnOnce(&[u8])) {
-        if !self.is_empty() {
-            self.0[1..HEADER_BYTES].copy_from_slice(&arrival.micros().to_le_bytes());
-            send(&self.0);
-            self.0.clear();
+    /// Stamps each record that has entries, and hands it over with its shard.
+    pub fn flush(&mut self, arrival: Time, send: impl FnMut(u32, &[u8])) {
+        self.flush_from(1, arrival, send);
+    }
+
+    pub fn flush_full(&mut self, arrival: Time, send: impl FnMut(u32, &[u8])) {
+        self.flush_from(FULL_BYTES, arrival, send);
+    }
+
+    fn flush_from(&mut self, bytes: usize, arrival: Time, mut send: impl FnMut(u32, &[u8])) {
+        for (shard, record) in (0..).zip(&mut self.0).filter(|(_, record)| record.len() >= bytes) {
+            record[1..HEADER_BYTES].copy_from_slice(&arrival.micros().to_le_bytes());
+            send(shard, record);
+            record.clear();
         }
     }
 }

@@ -3,3 +3,5 @@
 //! `ops/test-servers run -- cargo test --features real-servers --test real`
 
 mod providers;
+mod serve;
+mod support;

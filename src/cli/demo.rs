@@ -1,0 +1,117 @@
+//! `runbound demo`
+
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::config::Settings;
+use crate::kafka::{Polled, Reader, Receipt, Writer};
+use crate::service::Service;
+use crate::telemetry;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const LIFECYCLE: &str = "run.lifecycle";
+const GRANTS: &str = "credential.grants";
+const CHANGES: &str = "authorization.changes";
+
+/// Watch the whole pipeline work on an embedded broker
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> Result<ExitCode> {
+    telemetry::start_logging("warn");
+    let service = Service::start(Settings::default(), String::new(), true)?;
+    let mut stage = Stage::new(&service)?;
+    println!("runbound is reading three topics on an embedded Kafka broker.");
+
+    println!("\n1. A run completes. Its credential should not outlive it.");
+    stage.start("invoice-run", json!({"actor_id": "user-1"}))?;
+    stage.publish(LIFECYCLE, json!({"type": "run.completed", "run_id": "invoice-run"}))?;
+    stage.show_commands(1)?;
+
+    println!("\n2. A user loses a role in mid-run. Only the run that rests on that role loses access.");
+    stage.start("payroll-run", json!({"actor_id": "user-2", "roles": ["finance"]}))?;
+    stage.start("ticket-run", json!({"actor_id": "user-2", "roles": ["support"]}))?;
+    stage.publish(CHANGES, json!({"type": "role.changed", "actor_id": "user-2", "role": "finance"}))?;
+    stage.show_commands(2)?;
+
+    println!("\n3. A worker is killed, and publishes nothing more. It had promised a heartbeat every 2 seconds.");
+    stage.start("export-run", json!({"actor_id": "user-3", "heartbeat_timeout_seconds": 2}))?;
+    stage.show_commands(2)?;
+
+    println!(
+        "\nticket-run still has its credential. To run this on your own Kafka: runbound serve --brokers HOST:PORT"
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Plays the orchestrator, the credential broker and the identity system, and listens to the command topic.
+struct Stage {
+    writer: Writer,
+    commands: Reader,
+    last_event: Instant,
+}
+
+impl Stage {
+    fn new(service: &Service) -> Result<Self> {
+        let began = Instant::now();
+        while let Err(why) = service.readiness() {
+            ensure!(began.elapsed() < PATIENCE, "the demo did not start: {why}");
+            thread::sleep(Duration::from_millis(10));
+        }
+        let connection = &service.connection;
+        let commands = Reader::new(connection, "demo")?;
+        for partition in 0..Settings::default().kafka.shards {
+            commands.add(&connection.names.commands, partition, 0)?;
+        }
+        Ok(Self { writer: Writer::new(connection, |error| eprintln!("{error:#}"))?, commands, last_event: began })
+    }
+
+    fn start(&mut self, run_id: &str, mut terms: Value) -> Result<()> {
+        (terms["type"], terms["run_id"]) = ("run.started".into(), run_id.into());
+        self.publish(LIFECYCLE, terms)?;
+        let credential_ref = format!("token-of-{run_id}");
+        let grant = json!({
+            "type": "grant.issued", "run_id": run_id, "grant_id": "g1", "provider": "vault", "credential_ref": credential_ref
+        });
+        self.publish(GRANTS, grant)
+    }
+
+    fn publish(&mut self, topic: &str, event: Value) -> Result<()> {
+        // Slowly enough to follow.
+        thread::sleep(Duration::from_millis(150));
+        println!("   in   {}", describe(&event["type"], &event));
+        let (receipt, pending) = Receipt::new();
+        self.last_event = Instant::now();
+        self.writer.send(topic, None, None, event.to_string().as_bytes(), &receipt);
+        drop(receipt);
+        Ok(pending.blocking_recv().map(drop)?)
+    }
+
+    fn show_commands(&self, mut count: usize) -> Result<()> {
+        while count > 0 {
+            match self.commands.poll(Duration::from_millis(100)) {
+                Polled::Record(record) => {
+                    let (command, took): (Value, _) =
+                        (serde_json::from_slice(record.value())?, self.last_event.elapsed());
+                    let told = describe(&command["type"], &command["data"]);
+                    println!("   OUT  {told}  ({} ms after the last event)", took.as_millis());
+                    count -= 1;
+                }
+                _ if self.last_event.elapsed() > PATIENCE => bail!("a command did not come"),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn describe(kind: &Value, fields: &Value) -> String {
+    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let shown = ["run_id", "actor_id", "role", "roles", "heartbeat_timeout_seconds", "credential_ref", "reason"];
+    let pairs = shown.into_iter().filter_map(|name| Some(format!(" {name}={}", plain(fields.get(name)?))));
+    format!("{:<29}{}", plain(kind), pairs.collect::<String>())
+}

@@ -1,0 +1,148 @@
+//! Questions about topics, and the few changes that runbound makes to its own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::connection::{Connection, Logger};
+use super::native::{TopicInfo, describe_topics, topic_id};
+use crate::model::Time;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Admin {
+    connection: Connection,
+    client: BaseConsumer<Logger>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bounds {
+    pub earliest: u64,
+    /// Past the last record, even if that is in an open transaction.
+    pub end: u64,
+}
+
+pub struct TopicSpec {
+    pub name: String,
+    pub partitions: u32,
+    pub config: Vec<(&'static str, String)>,
+}
+
+impl Admin {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        // A committed reader's end is the start of the oldest open transaction, and would hide all that is behind it.
+        let fixed = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "false")];
+        Ok(Self { connection: connection.clone(), client: connection.client(&[], &fixed, Logger::default())? })
+    }
+
+    /// Each topic's description, or the brokers' reason for giving none.
+    pub fn describe(&self, topics: &[&str]) -> Result<BTreeMap<String, Result<TopicInfo, String>>> {
+        let described = if self.connection.embedded {
+            self.describe_embedded()
+        } else {
+            describe_topics(self.client.client(), topics, TIMEOUT)
+        };
+        // Its errors and log lines queue up until it is polled.
+        while self.client.poll(Duration::from_millis(u64::from(described.is_err()))).is_some() {}
+        described.map_err(|error| {
+            let cause =
+                Some(std::mem::take(&mut *self.client.context().last_error.lock())).filter(|cause| !cause.is_empty());
+            anyhow!("cannot reach Kafka at {}: {}", self.connection.brokers, cause.unwrap_or_else(|| error.to_string()))
+        })
+    }
+
+    /// The embedded broker has no controller to describe topics, and never re-creates one.
+    fn describe_embedded(&self) -> Result<BTreeMap<String, Result<TopicInfo, String>>> {
+        let info = |name, partitions| {
+            Ok(TopicInfo { id: topic_id(name, 0), partitions, available: (0..partitions).collect() })
+        };
+        let metadata = self.client.fetch_metadata(None, TIMEOUT)?;
+        let topics = metadata.topics().iter().map(|topic| (topic.name(), topic.partitions().len() as u32));
+        Ok(topics.map(|(name, partitions)| (name.to_owned(), info(name, partitions))).collect())
+    }
+
+    /// `None` for a partition that gave an error, or has no record from that time on.
+    fn offsets(&self, partitions: &[(&str, u32)], which: Offset) -> Result<Vec<Option<u64>>> {
+        let mut asked = TopicPartitionList::new();
+        for (topic, partition) in partitions {
+            asked.add_partition_offset(topic, *partition as i32, which)?;
+        }
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answered = self.client.offsets_for_times(asked, TIMEOUT).context("cannot list offsets")?;
+        let offsets = answered.elements().into_iter().map(|each| match each.offset() {
+            Offset::Offset(offset) if each.error().is_ok() => Some(offset as u64),
+            _ => None,
+        });
+        Ok(offsets.collect())
+    }
+
+    pub fn bounds(&self, partitions: &[(&str, u32)]) -> Result<Vec<Option<Bounds>>> {
+        let (earliest, ends) = (self.offsets(partitions, Offset::Beginning)?, self.offsets(partitions, Offset::End)?);
+        Ok(earliest
+            .into_iter()
+            .zip(ends)
+            .map(|(earliest, end)| Some(Bounds { earliest: earliest?, end: end? }))
+            .collect())
+    }
+
+    pub fn bounds_of(&self, topic: &str, partition: u32) -> Result<Bounds> {
+        self.bounds(&[(topic, partition)])?[0]
+            .with_context(|| format!("{topic} partition {partition} is not available"))
+    }
+
+    /// The first record at or after `time`, if there is one.
+    pub fn offset_at(&self, topic: &str, partition: u32, time: Time) -> Result<Option<u64>> {
+        Ok(self.offsets(&[(topic, partition)], Offset::Offset(time.micros().max(0) / 1000))?[0])
+    }
+
+    /// Replicates each three times where the cluster allows. One that already exists is left as it is.
+    pub fn create(&self, topics: &[TopicSpec]) -> Result<()> {
+        let Some(first) = topics.first() else { return Ok(()) };
+        let replicas = self.client.fetch_metadata(Some(&first.name), TIMEOUT)?.brokers().len().clamp(1, 3);
+        let in_sync = if replicas == 3 { "2" } else { "1" };
+        let topics: Vec<_> = topics
+            .iter()
+            .map(|spec| {
+                let topic = NewTopic::new(&spec.name, spec.partitions as i32, TopicReplication::Fixed(replicas as i32));
+                spec.config
+                    .iter()
+                    .fold(topic.set("min.insync.replicas", in_sync), |topic, (key, value)| topic.set(key, value))
+            })
+            .collect();
+        let (client, options) = self.changer()?;
+        for created in block_on(client.create_topics(&topics, &options))?? {
+            match created {
+                Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => {}
+                Err((topic, error)) => bail!("cannot create the topic {topic}: {error}"),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete_before(&self, topic: &str, partition: u32, offset: u64) -> Result<()> {
+        let mut before = TopicPartitionList::new();
+        before.add_partition_offset(topic, partition as i32, Offset::Offset(offset as i64))?;
+        let (client, options) = self.changer()?;
+        let trimmed = block_on(client.delete_records(&before, &options))?;
+        trimmed
+            .and_then(|list| list.elements().iter().try_for_each(|each| each.error()))
+            .with_context(|| format!("cannot trim {topic}"))
+    }
+
+    /// Made for each change, since it keeps a thread polling.
+    fn changer(&self) -> Result<(AdminClient<Logger>, AdminOptions)> {
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT * 10)).operation_timeout(Some(TIMEOUT * 5));
+        Ok((self.connection.client(&[], &[], Logger::default())?, options))
+    }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(future))
+}

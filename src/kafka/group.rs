@@ -1,0 +1,142 @@
+//! Membership of the consumer group that spreads shards over instances. The member itself reads no record.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tracing::warn;
+
+use super::connection::{CONSUMER_GUARANTEES, Connection, Logger};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commit {
+    pub offset: u64,
+    pub metadata: String,
+}
+
+pub(super) fn committed<X: ConsumerContext>(
+    consumer: &BaseConsumer<X>,
+    partitions: &[(&str, u32)],
+) -> Result<Vec<Option<Commit>>> {
+    let mut asked = TopicPartitionList::new();
+    for (topic, partition) in partitions {
+        asked.add_partition(topic, *partition as i32);
+    }
+    let answered =
+        consumer.committed_offsets(asked, Duration::from_secs(3)).context("cannot fetch committed offsets")?;
+    let commit = |(topic, partition): &(&str, u32)| {
+        let each = answered.find_partition(topic, *partition as i32).context("a committed offset is missing")?;
+        each.error().context("cannot fetch a committed offset")?;
+        Ok(match each.offset() {
+            Offset::Offset(offset) => Some(Commit { offset: offset as u64, metadata: each.metadata().to_owned() }),
+            _ => None,
+        })
+    };
+    partitions.iter().map(commit).collect()
+}
+
+pub(super) fn commit<X: ConsumerContext>(
+    consumer: &BaseConsumer<X>,
+    commits: &[(&str, u32, Commit)],
+    mode: CommitMode,
+) -> Result<()> {
+    let mut offsets = TopicPartitionList::new();
+    for (topic, partition, commit) in commits {
+        let mut each = offsets.add_partition(topic, *partition as i32);
+        each.set_offset(Offset::Offset(commit.offset as i64))?;
+        each.set_metadata(&commit.metadata);
+    }
+    if commits.is_empty() { Ok(()) } else { consumer.commit(&offsets, mode).context("cannot commit offsets") }
+}
+
+struct Assignments {
+    logger: Logger,
+    on_change: Box<dyn Fn(&[u32], bool) + Send + Sync>,
+}
+
+impl ClientContext for Assignments {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.logger.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.logger.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Assignments {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+        let shards: Vec<u32> = partitions.elements().iter().map(|each| each.partition() as u32).collect();
+        let gained = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        (self.on_change)(&shards, gained);
+        let changed = if gained {
+            let assigned =
+                partitions.set_all_offsets(Offset::End).and_then(|()| consumer.incremental_assign(partitions));
+            assigned.and_then(|()| consumer.pause(partitions))
+        } else {
+            consumer.incremental_unassign(partitions)
+        };
+        if let Err(error) = changed {
+            warn!("cannot follow a rebalance: {error}");
+        }
+    }
+}
+
+pub struct Member {
+    consumer: BaseConsumer<Assignments>,
+    journal: String,
+}
+
+impl Member {
+    /// `on_change` is told of shards gained (true) or lost. With an `instance` id, a restart gets its shards back at once.
+    pub fn join(
+        connection: &Connection,
+        instance: Option<&str>,
+        on_change: impl Fn(&[u32], bool) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        // 6 s is the least that brokers allow by default. Others learn of a rebalance by their heartbeat.
+        let tuning = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "200")];
+        let mut fixed = [CONSUMER_GUARANTEES, &[("group.id", &connection.names.shards_group)]].concat();
+        fixed.extend(instance.map(|instance| ("group.instance.id", instance)));
+        let context = Assignments { logger: Logger::default(), on_change: Box::new(on_change) };
+        let consumer: BaseConsumer<_> = connection.client(&tuning, &fixed, context)?;
+        consumer.subscribe(&[&connection.names.journal])?;
+        Ok(Self { consumer, journal: connection.names.journal.clone() })
+    }
+
+    pub fn poll(&self, timeout: Duration) -> Result<()> {
+        if let Some(Err(KafkaError::MessageConsumptionFatal(_))) = self.consumer.poll(timeout) {
+            let reason = self.consumer.client().fatal_error().map(|(_, reason)| reason).unwrap_or_default();
+            bail!("the consumer group dropped this instance (does another use a copy of its state folder?): {reason}");
+        }
+        Ok(())
+    }
+
+    pub fn committed(&self, shards: &[u32]) -> Result<Vec<Option<Commit>>> {
+        committed(&self.consumer, &shards.iter().map(|shard| (self.journal.as_str(), *shard)).collect::<Vec<_>>())
+    }
+
+    /// Succeeds only for a member of the current generation, so it also proves ownership.
+    pub fn commit(&self, commits: Vec<(u32, Commit)>) -> Result<()> {
+        let commits: Vec<_> =
+            commits.into_iter().map(|(shard, commit)| (self.journal.as_str(), shard, commit)).collect();
+        commit(&self.consumer, &commits, CommitMode::Sync)
+    }
+
+    /// A static member that merely closes keeps its shards until its session times out.
+    pub fn leave(&self) {
+        self.consumer.unsubscribe();
+        for _ in 0..100 {
+            self.consumer.poll(Duration::from_millis(20));
+            if self.consumer.assignment().is_ok_and(|assignment| assignment.count() == 0) {
+                break;
+            }
+        }
+        // The request to leave goes out after the partitions are given back.
+        self.consumer.poll(Duration::from_millis(100));
+    }
+}

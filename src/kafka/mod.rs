@@ -1,0 +1,15 @@
+//! The only importer of rdkafka. Each option that a guarantee rests on is set once, with its reason.
+
+mod admin;
+mod connection;
+mod group;
+mod native;
+mod reader;
+mod writer;
+
+pub use admin::{Admin, Bounds, TopicSpec};
+pub use connection::{Connection, Names};
+pub use group::{Commit, Member};
+pub use native::{EmbeddedBroker, TopicInfo};
+pub use reader::{Polled, ReadError, Reader, Received};
+pub use writer::{Delivery, Pending, Receipt, Writer};

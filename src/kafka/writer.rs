@@ -1,0 +1,151 @@
+//! Sends records, and says when they are safe.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientContext, Message};
+use tokio::sync::oneshot;
+
+use super::connection::{Connection, Logger, PRODUCER_GUARANTEES};
+use crate::model::Time;
+
+/// Goes with any number of records. Once it is dropped and they are all acknowledged, its [`Pending`] resolves.
+pub struct Receipt(Arc<Tally>);
+
+/// Closes without a value if a record could not be written.
+pub type Pending = oneshot::Receiver<Delivery>;
+
+/// Of the first record to be acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub offset: u64,
+    /// The broker's clock, on a topic with `LogAppendTime`.
+    pub time: Time,
+}
+
+struct Tally {
+    offset: AtomicI64,
+    millis: AtomicI64,
+    failed: AtomicBool,
+    done: Option<oneshot::Sender<Delivery>>,
+}
+
+impl Receipt {
+    pub fn new() -> (Self, Pending) {
+        let (done, pending) = oneshot::channel();
+        let tally = Tally {
+            offset: AtomicI64::new(-1),
+            millis: AtomicI64::new(0),
+            failed: AtomicBool::new(false),
+            done: Some(done),
+        };
+        (Self(Arc::new(tally)), pending)
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        if let Some(done) = self.done.take().filter(|_| !*self.failed.get_mut()) {
+            let delivery =
+                Delivery { offset: *self.offset.get_mut() as u64, time: Time::from_millis(*self.millis.get_mut()) };
+            // Nobody may be waiting any more.
+            let _ = done.send(delivery);
+        }
+    }
+}
+
+struct Reports {
+    logger: Logger,
+    on_failure: Box<dyn Fn(anyhow::Error) + Send + Sync>,
+}
+
+impl Reports {
+    fn fail(&self, tally: &Tally, topic: &str, error: &KafkaError) {
+        tally.failed.store(true, Relaxed);
+        (self.on_failure)(anyhow!("cannot write to {topic}: {error}"));
+    }
+}
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.logger.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.logger.error(error, reason);
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Arc<Tally>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, tally: Arc<Tally>) {
+        match result {
+            Ok(record) if tally.offset.load(Relaxed) < 0 => {
+                tally.offset.store(record.offset(), Relaxed);
+                tally.millis.store(record.timestamp().to_millis().unwrap_or(0), Relaxed);
+            }
+            Ok(_) => {}
+            Err((error, record)) => self.fail(&tally, record.topic(), error),
+        }
+    }
+}
+
+/// Retries for as long as it takes. A record that the brokers refuse outright is a failure of the whole instance.
+#[derive(Clone)]
+pub struct Writer(Arc<BaseProducer<Reports>>);
+
+impl Writer {
+    pub fn new(connection: &Connection, on_failure: impl Fn(anyhow::Error) + Send + Sync + 'static) -> Result<Self> {
+        let tuning = [
+            // Alone, a record goes at once. Under load, records gather behind the requests in flight.
+            ("linger.ms", "0"),
+            ("queue.buffering.max.kbytes", "8192"),
+            ("queue.buffering.max.messages", "20000"),
+        ];
+        let reports = Reports { logger: Logger::default(), on_failure: Box::new(on_failure) };
+        let producer: Arc<BaseProducer<Reports>> =
+            Arc::new(connection.client(&tuning, PRODUCER_GUARANTEES, reports)?);
+        let polled = Arc::downgrade(&producer);
+        thread::Builder::new().name("acks".into()).spawn(move || {
+            while let Some(producer) = polled.upgrade() {
+                // Reports are served as they come. A poll spins through its last millisecond, so it is a long one.
+                producer.poll(Duration::from_secs(5));
+            }
+        })?;
+        Ok(Self(producer))
+    }
+
+    /// Waits while the queue is full.
+    pub fn send(&self, topic: &str, partition: Option<u32>, key: Option<&str>, value: &[u8], receipt: &Receipt) {
+        while !self.try_send(topic, partition, key, value, receipt) {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Returns false, having sent nothing, if the queue is full.
+    pub fn try_send(
+        &self,
+        topic: &str,
+        partition: Option<u32>,
+        key: Option<&str>,
+        value: &[u8],
+        receipt: &Receipt,
+    ) -> bool {
+        let mut record = BaseRecord::<str, _, _>::with_opaque_to(topic, receipt.0.clone()).payload(value);
+        (record.partition, record.key) = (partition.map(|partition| partition as i32), key);
+        match self.0.send(record) {
+            Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => return false,
+            Err((error, _)) => self.0.context().fail(&receipt.0, topic, &error),
+            Ok(()) => {}
+        }
+        true
+    }
+}

@@ -1,0 +1,210 @@
+//! Source records to journal records, with marks and gaps. It knows no Kafka client: `sources` drives it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::config::SourceSettings;
+use crate::formats::{Decoded, Decoder, Input};
+use crate::kafka::Bounds;
+use crate::model::{
+    Batches, Entry, Finding, Gap, GapKind, Mark, MarkedSource, Origin, Place, Rejection, Stream, Text, Time, TopicId,
+};
+
+/// An hour of them. After a longer stall, the rest of it counts as blind time.
+const MAX_WAITING_SURVEYS: usize = 3600;
+
+pub trait Outlet {
+    /// The time to stamp on journal records.
+    fn now(&mut self) -> Time;
+    fn journal(&mut self, shard: u32, record: &[u8]);
+    fn rejection(&mut self, rejection: &Rejection);
+    fn finding(&mut self, finding: &Finding);
+}
+
+/// What the sources held, asked of the brokers after `time` was noted.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    pub time: Time,
+    /// By source. `None` if the topic is missing.
+    pub topics: Vec<Option<TopicSurvey>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicSurvey {
+    pub id: TopicId,
+    /// By partition. `None` if it did not answer.
+    pub partitions: Vec<Option<Bounds>>,
+}
+
+/// Where reading goes on. It is committed once the journal has acknowledged everything before it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub topic_id: TopicId,
+    /// Stands for the topic in origins. It changes if the log is cut back, since offsets are then used again.
+    pub stream_id: TopicId,
+    pub next: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub accepted: u64,
+    pub ignored: u64,
+    pub rejected: u64,
+}
+
+struct Source {
+    topic: Text,
+    decoder: Decoder,
+    is_orchestrator: bool,
+    cursors: BTreeMap<u32, Cursor>,
+    counts: Counts,
+}
+
+pub struct Intake {
+    sources: Vec<Source>,
+    batches: Batches,
+    surveys: VecDeque<Survey>,
+}
+
+impl Intake {
+    pub fn new(sources: &[SourceSettings], shards: u32) -> Self {
+        let source = |settings: &SourceSettings| Source {
+            topic: settings.topic.clone(),
+            decoder: Decoder::new(settings.clone()),
+            is_orchestrator: settings.roles().contains(&crate::model::Role::Orchestrator),
+            cursors: BTreeMap::new(),
+            counts: Counts::default(),
+        };
+        Self { sources: sources.iter().map(source).collect(), batches: Batches::new(shards), surveys: VecDeque::new() }
+    }
+
+    /// Starts on a partition, and returns the offset to read from. `bounds` must be newer than `resume`.
+    pub fn open(
+        &mut self,
+        source: usize,
+        partition: u32,
+        topic: (TopicId, Bounds),
+        resume: Option<Cursor>,
+        now: Time,
+    ) -> u64 {
+        let (topic_id, Bounds { earliest, end }) = topic;
+        let fresh = Cursor { topic_id, stream_id: topic_id, next: earliest };
+        let destroyed = |from: u64| Some(GapKind::Destroyed { from: from as i64, to: earliest as i64 });
+        let (cursor, gap) = match resume {
+            None => (fresh, (earliest > 0).then_some(GapKind::Truncated)),
+            Some(known) if known.topic_id != topic_id => (fresh, Some(GapKind::Recreated)),
+            Some(known) if known.next < earliest => (Cursor { next: earliest, ..known }, destroyed(known.next)),
+            Some(known) if known.next > end => {
+                let stream_id = xxh3_64_with_seed(&now.micros().to_le_bytes(), known.stream_id);
+                (Cursor { stream_id, ..fresh }, destroyed(known.next))
+            }
+            Some(known) => (known, None),
+        };
+        let source = &mut self.sources[source];
+        if let Some(kind) = gap {
+            tracing::warn!(topic = %source.topic, partition, ?kind, "the source lacks records that runbound has not read");
+            self.batches
+                .push(None, &Entry::Gap(Gap { topic: source.topic.clone(), partition: partition as i32, kind }));
+        }
+        source.cursors.insert(partition, cursor);
+        cursor.next
+    }
+
+    pub fn close(&mut self, source: usize, partition: u32) -> Option<Cursor> {
+        self.sources[source].cursors.remove(&partition)
+    }
+
+    pub fn cursors(&self) -> impl Iterator<Item = (usize, u32, Cursor)> {
+        let by_source = self.sources.iter().enumerate();
+        by_source.flat_map(|(number, source)| {
+            source.cursors.iter().map(move |(partition, cursor)| (number, *partition, *cursor))
+        })
+    }
+
+    pub fn take_counts(&mut self, source: usize) -> Counts {
+        std::mem::take(&mut self.sources[source].counts)
+    }
+
+    pub fn take(&mut self, source: usize, partition: u32, offset: u64, input: Input<'_>, outlet: &mut impl Outlet) {
+        let Source { topic, decoder, cursors, counts, .. } = &mut self.sources[source];
+        let Some(cursor) = cursors.get_mut(&partition) else { return };
+        let mut origin = Origin { stream: Stream::Source { topic_id: cursor.stream_id, partition }, offset, index: 0 };
+        let place = || Place::Kafka { topic: topic.clone(), partition: partition as i32, offset: offset as i64 };
+        decoder.decode(input, &mut |decoded| match decoded {
+            Decoded::Event { event, .. } => {
+                counts.accepted += 1;
+                if self.batches.push(Some(origin), &Entry::Event(event)) {
+                    self.batches.flush_full(outlet.now(), |shard, record| outlet.journal(shard, record));
+                }
+                origin.index += 1;
+            }
+            Decoded::Rejected(cause) => {
+                counts.rejected += 1;
+                outlet.rejection(&Rejection { place: place(), cause });
+            }
+            Decoded::Ignored(_) => counts.ignored += 1,
+            Decoded::Finding(finding) => outlet.finding(&Finding { place: Some(place()), ..finding }),
+        });
+        cursor.next = offset + 1;
+    }
+
+    /// Moves past offsets that hold no record for us: transaction markers, and aborted records.
+    pub fn skip_to(&mut self, source: usize, partition: u32, offset: u64) {
+        if let Some(cursor) = self.sources[source].cursors.get_mut(&partition) {
+            cursor.next = cursor.next.max(offset);
+        }
+    }
+
+    /// Queues the survey's time as a mark, to be journalled once everything that it saw has been.
+    pub fn note(&mut self, survey: Survey) {
+        // With a run's signs of life out of sight, timers would take live runs for silent and their grants for orphans.
+        let mut sources = self.sources.iter().zip(&survey.topics);
+        if self.surveys.len() < MAX_WAITING_SURVEYS
+            && !sources.any(|(source, topic)| source.is_orchestrator && topic.is_none())
+        {
+            self.surveys.push_back(survey);
+        }
+    }
+
+    pub fn awaits_records(&self) -> bool {
+        !self.surveys.is_empty()
+    }
+
+    /// `None` while a partition that is being read has yet to reach the end that the survey saw.
+    fn mark(&self, survey: &Survey) -> Option<Mark> {
+        let mut marked = Vec::new();
+        for (source, topic) in self.sources.iter().zip(&survey.topics) {
+            let Some(topic) = topic else { continue };
+            let mut read = Vec::new();
+            for (partition, cursor) in source.cursors.iter().filter(|(_, cursor)| cursor.topic_id == topic.id) {
+                match topic.partitions.get(*partition as usize) {
+                    Some(Some(bounds)) if cursor.next < bounds.end => return None,
+                    Some(Some(_)) => read.push(*partition),
+                    _ => {}
+                }
+            }
+            marked.push(MarkedSource { topic_id: topic.id, partitions: topic.partitions.len() as u32, read });
+        }
+        Some(Mark { time: survey.time, incomplete: marked.len() < self.sources.len(), sources: marked })
+    }
+
+    /// Journals the marks that have been reached, and all that is waiting.
+    pub fn flush(&mut self, outlet: &mut impl Outlet) {
+        while let Some(mark) = self.surveys.front().and_then(|survey| self.mark(survey)) {
+            self.surveys.pop_front();
+            if mark.sources.iter().any(|source| !source.read.is_empty()) && self.batches.push(None, &Entry::Mark(mark))
+            {
+                self.batches.flush_full(outlet.now(), |shard, record| outlet.journal(shard, record));
+            }
+        }
+        if !self.batches.is_empty() {
+            self.batches.flush(outlet.now(), |shard, record| outlet.journal(shard, record));
+        }
+    }
+
+    pub fn push(&mut self, entry: &Entry) {
+        self.batches.push(None, entry);
+    }
+}

@@ -1,0 +1,23 @@
+//! `runbound serve`: the threads that join Kafka to the engine.
+//!
+//! ```text
+//! survey ──▶ sources ──▶ journal ──▶ restore ──▶ shards ──▶ commands
+//!            (intake)       ownership ──┘           └─────▶ checkpoints
+//! ```
+
+mod checkpoints;
+mod clock;
+mod health;
+pub mod intake;
+mod lifecycle;
+mod node;
+mod output;
+mod ownership;
+mod restore;
+mod shards;
+mod sources;
+mod survey;
+mod topics;
+
+pub use lifecycle::Service;
+pub use node::{Node, Unavailable};

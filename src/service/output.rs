@@ -1,0 +1,91 @@
+//! Writes to runbound's own topics under one receipt, so that a thread knows when all that it has said is safe.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use prometheus::local::LocalIntCounterVec;
+use tokio::sync::oneshot::error::TryRecvError;
+
+use super::node::Node;
+use crate::kafka::{Pending, Receipt};
+use crate::model::{Command, Finding, Rejection, Time};
+
+/// `P` is the thread's progress: what it may commit once the records that it sent before are acknowledged.
+pub struct Output<P> {
+    pub node: Arc<Node>,
+    receipt: Receipt,
+    current: Pending,
+    unsettled: VecDeque<(Pending, P)>,
+    buffer: Vec<u8>,
+    commands: LocalIntCounterVec,
+}
+
+impl<P> Output<P> {
+    pub fn new(node: Arc<Node>) -> Self {
+        let ((receipt, current), commands) = (Receipt::new(), node.metrics.commands.local());
+        Self { node, receipt, current, unsettled: VecDeque::new(), buffer: Vec::new(), commands }
+    }
+
+    pub fn journal(&self, shard: u32, record: &[u8]) {
+        self.node.journal.send(&self.node.connection.names.journal, Some(shard), None, record, &self.receipt);
+    }
+
+    pub fn command(&mut self, command: &Command<'_>) {
+        self.buffer.clear();
+        command.write_json(&mut self.buffer);
+        self.node.output.send(
+            &self.node.connection.names.commands,
+            None,
+            Some(command.subject),
+            &self.buffer,
+            &self.receipt,
+        );
+        self.commands.with_label_values(&[command.command_type(), command.reason()]).inc();
+    }
+
+    pub fn finding(&mut self, time: Time, finding: &Finding) {
+        self.buffer.clear();
+        finding.write_json(time, &mut self.buffer);
+        self.node.output.send(&self.node.connection.names.audit, None, finding.subject(), &self.buffer, &self.receipt);
+        self.node.metrics.findings.with_label_values(&[<&str>::from(finding.finding)]).inc();
+    }
+
+    pub fn rejection(&mut self, rejection: &Rejection) {
+        self.buffer.clear();
+        rejection.write_json(Time::now(), &mut self.buffer);
+        self.node.output.send(&self.node.connection.names.rejected, None, None, &self.buffer, &self.receipt);
+    }
+
+    /// Ties `progress` to everything sent so far.
+    pub fn seal(&mut self, progress: P) {
+        self.commands.flush();
+        let (receipt, pending) = Receipt::new();
+        self.receipt = receipt;
+        self.unsettled.push_back((std::mem::replace(&mut self.current, pending), progress));
+    }
+
+    /// The latest progress whose records, and all before them, are acknowledged. A failed write holds it for good.
+    pub fn settled(&mut self) -> Option<P> {
+        let mut latest = None;
+        while let Some((pending, _)) = self.unsettled.front_mut() {
+            match pending.try_recv() {
+                Ok(_) => latest = self.unsettled.pop_front().map(|(_, progress)| progress),
+                Err(TryRecvError::Empty | TryRecvError::Closed) => break,
+            }
+        }
+        latest
+    }
+
+    /// Waits for everything to be acknowledged.
+    pub fn finish(&mut self, progress: P) -> P {
+        self.seal(progress);
+        loop {
+            match self.settled() {
+                Some(last) if self.unsettled.is_empty() => return last,
+                _ => thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Applies the journal to restored shards, and sends what they decide.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use tracing::{error, warn};
+
+use super::checkpoints::{Snapshots, upkeep_interval};
+use super::node::{Node, Phase, ShardState};
+use super::output::Output;
+use super::restore::Restored;
+use crate::engine::Effects;
+use crate::kafka::{Polled, ReadError, Reader};
+use crate::model::{Batches, Command, Entry, Finding, Message, Order, Origin, Time};
+
+const TICK: Duration = Duration::from_millis(50);
+/// Below this much journal, replaying it is quicker than fetching a checkpoint.
+const MIN_CHECKPOINT_GROWTH: u64 = 4 * 1024 * 1024;
+
+/// The next offset of each shard.
+type Offsets = Vec<(u32, u64)>;
+
+struct Served {
+    tenure: u64,
+    next_offset: u64,
+    /// Journal bytes since the last snapshot.
+    growth: u64,
+    growth_at_last_tick: u64,
+    snapshot_at: Instant,
+    last_snapshot_taken: bool,
+}
+
+pub struct Worker {
+    node: Arc<Node>,
+    reader: Reader,
+    restored: Receiver<Restored>,
+    served: BTreeMap<u32, Served>,
+    speaker: Speaker,
+    snapshots: Snapshots,
+}
+
+struct Speaker {
+    output: Output<Offsets>,
+    messages: Batches,
+    /// The arrival of the messages that wait.
+    message_time: Time,
+}
+
+impl Speaker {
+    fn flush(&mut self) {
+        self.messages.flush(self.message_time, |shard, record| self.output.journal(shard, record));
+    }
+}
+
+impl Effects for Speaker {
+    fn command(&mut self, command: &Command<'_>) {
+        if let Order::Decided(decision) = command.data
+            && let Some(caller) = decision.ticket.and_then(|ticket| self.output.node.waiting.lock().remove(&ticket))
+        {
+            // A caller that has just given up says so in the journal.
+            let _ = caller.send(decision.clone());
+        }
+        self.output.command(command);
+    }
+
+    fn finding(&mut self, time: Time, finding: &Finding) {
+        self.output.finding(time, finding);
+    }
+
+    fn message(&mut self, shard: u32, time: Time, origin: Origin, message: Message) {
+        if time != self.message_time {
+            self.flush();
+            self.message_time = time;
+        }
+        if self.messages.push_to(shard, Some(origin), &Entry::Message(message)) {
+            self.flush();
+        }
+    }
+}
+
+impl Worker {
+    pub fn new(node: Arc<Node>, snapshots: Snapshots) -> Result<(Sender<Restored>, Self)> {
+        let (sender, restored) = channel();
+        let reader = Reader::new(&node.connection, &node.connection.names.intake_group)?;
+        let speaker = Speaker {
+            output: Output::new(node.clone()),
+            messages: Batches::new(node.shard_count()),
+            message_time: Time::MIN,
+        };
+        Ok((sender, Self { node, reader, restored, served: BTreeMap::new(), speaker, snapshots }))
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let mut ticked = Instant::now();
+        while !self.node.has_reached(Phase::Stopping) {
+            let is_changing = self.node.has_reached(Phase::Checkpointing) || self.node.is_restoring();
+            let tick = if is_changing { TICK / 10 } else { TICK };
+            self.read(tick)?;
+            if ticked.elapsed() >= tick {
+                ticked = Instant::now();
+                self.tick()?;
+            }
+        }
+        let last = self.speaker.output.finish(self.offsets());
+        self.acknowledge(last);
+        Ok(())
+    }
+
+    fn read(&mut self, timeout: Duration) -> Result<()> {
+        let (shard, offset, error) = match self.reader.poll(timeout) {
+            Polled::Nothing => return Ok(()),
+            Polled::Broken(error) => return self.read_again(&error),
+            Polled::Record(record) => {
+                let (shard, offset) = (record.partition(), record.offset());
+                let mut driver = self.node.shards[shard as usize].driver.blocking_write();
+                let Some((served, driver)) = self.served.get_mut(&shard).zip(driver.as_mut()) else { return Ok(()) };
+                let applied = driver.apply_record(offset, record.value(), &mut self.speaker);
+                self.speaker.flush();
+                let Err(error) = applied else {
+                    (served.next_offset, served.growth) = (offset + 1, served.growth + record.value().len() as u64);
+                    return Ok(());
+                };
+                (shard, offset, error)
+            }
+        };
+        error!(shard, offset, "the shard is stopped: {error}");
+        self.release(shard, ShardState::Stopped)
+    }
+
+    fn read_again(&self, error: &ReadError) -> Result<()> {
+        let journal = &self.node.connection.names.journal;
+        ensure!(!error.is_out_of_range(), "{journal} has lost records that were not yet applied");
+        warn!("reading {journal} stopped, and starts again where it was: {error}");
+        std::thread::sleep(Duration::from_millis(500));
+        self.offsets().into_iter().try_for_each(|(shard, offset)| {
+            self.reader.remove(journal, shard).and_then(|()| self.reader.add(journal, shard, offset))
+        })
+    }
+
+    fn offsets(&self) -> Offsets {
+        self.served.iter().map(|(shard, served)| (*shard, served.next_offset)).collect()
+    }
+
+    fn acknowledge(&self, offsets: Offsets) {
+        for (shard, offset) in offsets {
+            self.node.shards[shard as usize].acknowledged.fetch_max(offset, SeqCst);
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.speaker.output.seal(self.offsets());
+        self.follow_ownership()?;
+        let (now, is_ending) = (Time::now(), self.node.has_reached(Phase::Checkpointing));
+        for (&shard, served) in &mut self.served {
+            let cell = &self.node.shards[shard as usize];
+            let driver = cell.driver.blocking_read();
+            let Some(driver) = driver.as_ref() else { continue };
+            *cell.state.lock() = ShardState::Serving(driver.engine().status(now));
+            let is_due = if is_ending {
+                !served.last_snapshot_taken
+            } else {
+                served.is_checkpoint_due(cell.checkpoint_bytes.load(SeqCst), &self.node)
+            };
+            served.growth_at_last_tick = served.growth;
+            if is_due && self.node.folder.is_some() && self.snapshots.offer(shard, || driver.snapshot()) {
+                (served.growth, served.growth_at_last_tick, served.snapshot_at) = (0, 0, Instant::now());
+                served.last_snapshot_taken = is_ending;
+            }
+        }
+        if let Some(offsets) = self.speaker.output.settled() {
+            self.acknowledge(offsets);
+        }
+        Ok(())
+    }
+
+    fn follow_ownership(&mut self) -> Result<()> {
+        let restored: Vec<_> = self.restored.try_iter().collect();
+        let tenure = |node: &Node, shard: u32| node.shards[shard as usize].tenure.load(SeqCst);
+        let lost = self.served.iter().filter(|(shard, served)| served.tenure != tenure(&self.node, **shard));
+        for shard in lost.map(|(shard, _)| *shard).collect::<Vec<_>>() {
+            self.release(shard, ShardState::Elsewhere)?;
+        }
+        for restored in restored {
+            if restored.tenure == tenure(&self.node, restored.shard) {
+                self.adopt(restored)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, Restored { shard, tenure, driver, replayed_bytes: growth }: Restored) -> Result<()> {
+        let (cell, next_offset) = (&self.node.shards[shard as usize], driver.next_offset());
+        *cell.driver.blocking_write() = Some(driver);
+        cell.owes_checkpoint.store(self.node.folder.is_some(), SeqCst);
+        let snapshot_at = Instant::now();
+        self.served.insert(
+            shard,
+            Served { tenure, next_offset, growth, growth_at_last_tick: 0, snapshot_at, last_snapshot_taken: false },
+        );
+        self.reader.add(&self.node.connection.names.journal, shard, next_offset)
+    }
+
+    fn release(&mut self, shard: u32, state: ShardState) -> Result<()> {
+        let cell = &self.node.shards[shard as usize];
+        self.served.remove(&shard);
+        *cell.state.lock() = state;
+        cell.owes_checkpoint.store(false, SeqCst);
+        let driver = cell.driver.blocking_write().take();
+        // Freeing a large table would hold up the other shards.
+        std::thread::spawn(move || drop(driver));
+        self.reader.remove(&self.node.connection.names.journal, shard)
+    }
+}
+
+impl Served {
+    /// Growth in proportion to the state bounds both the cost per event and the time to restore. A backlog is exposure,
+    /// so while one is being worked off the checkpoint waits longer.
+    fn is_checkpoint_due(&self, last_size: u64, node: &Node) -> bool {
+        let threshold = MIN_CHECKPOINT_GROWTH.max(2 * last_size);
+        let is_busy = self.growth - self.growth_at_last_tick > 16 * 1024;
+        self.growth >= if is_busy { 3 * threshold } else { threshold }
+            || self.snapshot_at.elapsed() >= upkeep_interval(node)
+    }
+}

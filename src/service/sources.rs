@@ -1,0 +1,298 @@
+//! Reads this instance's share of the source partitions. Partition p of each source goes with shard p modulo their number.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tracing::{debug, warn};
+
+use super::intake::{Cursor, Intake, Outlet, Survey};
+use super::node::{Node, Phase};
+use super::output::Output;
+use super::survey::Surveys;
+use crate::formats::Input;
+use crate::kafka::{Commit, Polled, Reader};
+use crate::model::{Entry, Finding, Rejection, Time, TopicId};
+use crate::telemetry::Throttle;
+
+const TICK: Duration = Duration::from_millis(25);
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// How many records are read between looks at the clock.
+const STRIDE: usize = 512;
+
+type Cursors = Vec<(usize, u32, Cursor)>;
+
+/// Kept with each committed offset.
+#[derive(Serialize, Deserialize)]
+struct Binding {
+    version: u8,
+    /// What went into another journal must be read again.
+    journal: TopicId,
+    topic: TopicId,
+    stream: TopicId,
+}
+
+pub struct SourceReader {
+    node: Arc<Node>,
+    reader: Reader,
+    intake: Intake,
+    output: Output<Cursors>,
+    surveys: Surveys,
+    latest: Option<Survey>,
+    /// Partitions that wait for a survey begun after this instant, which can tell whether their cursor is still good.
+    opening: BTreeMap<(usize, u32), (Instant, Option<Cursor>)>,
+    /// Positions that the reader may still show, and that mean nothing in a re-created topic.
+    closed_at: BTreeMap<(usize, u32), u64>,
+    rebalances: u64,
+    sealed_at: Instant,
+    trouble: Throttle,
+}
+
+impl Outlet for Output<Cursors> {
+    fn now(&mut self) -> Time {
+        loop {
+            match self.node.clock.now() {
+                Some(now) => return now,
+                None => thread::sleep(Duration::from_millis(2)),
+            }
+        }
+    }
+
+    fn journal(&mut self, shard: u32, record: &[u8]) {
+        Output::journal(self, shard, record);
+    }
+
+    fn rejection(&mut self, rejection: &Rejection) {
+        Output::rejection(self, rejection);
+    }
+
+    fn finding(&mut self, finding: &Finding) {
+        Output::finding(self, Time::now(), finding);
+    }
+}
+
+impl SourceReader {
+    pub fn new(node: Arc<Node>, surveys: Surveys) -> Result<Self> {
+        let mut intake = Intake::new(&node.settings.sources, node.shard_count());
+        // Only at start, so that instances with different files do not change the rules at each rebalance.
+        intake.push(&Entry::Rules(Box::new(node.settings.rules.clone())));
+        Ok(Self {
+            reader: Reader::new(&node.connection, &node.connection.names.intake_group)?,
+            output: Output::new(node.clone()),
+            latest: None,
+            opening: BTreeMap::new(),
+            closed_at: BTreeMap::new(),
+            rebalances: 0,
+            sealed_at: Instant::now(),
+            trouble: Throttle::new(),
+            node,
+            intake,
+            surveys,
+        })
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        let (mut ticked, mut timeout) = (Instant::now(), Duration::ZERO);
+        while !self.node.has_reached(Phase::Stopping) {
+            let is_drained = self.read(timeout)?;
+            if ticked.elapsed() >= TICK || !self.opening.is_empty() {
+                self.tick()?;
+                ticked = Instant::now();
+            } else if is_drained {
+                self.intake.flush(&mut self.output);
+            }
+            timeout = if self.opening.is_empty() { TICK } else { TICK / 5 };
+        }
+        self.intake.flush(&mut self.output);
+        let last = self.output.finish(self.intake.cursors().collect());
+        self.commit(&last, true);
+        Ok(())
+    }
+
+    /// Reads what is ready, up to a stride. Returns whether that was all.
+    fn read(&mut self, mut timeout: Duration) -> Result<bool> {
+        for _ in 0..STRIDE {
+            let error = match self.reader.poll(std::mem::take(&mut timeout)) {
+                Polled::Record(record) => {
+                    let input =
+                        Input { value: record.value(), headers: &record.headers(), timestamp: record.timestamp() };
+                    if let Some(source) = self.source_of(record.topic()) {
+                        self.intake.take(source, record.partition(), record.offset(), input, &mut self.output);
+                    }
+                    continue;
+                }
+                Polled::Nothing => return Ok(true),
+                Polled::Broken(error) => error,
+            };
+            if self.trouble.allows() {
+                warn!("reading the sources stopped, and starts again where it was: {error}");
+            }
+            // The error does not say which partition it is about.
+            for (source, partition, _) in self.intake.cursors().collect::<Cursors>() {
+                self.reopen(source, partition)?;
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    fn source_of(&self, topic: &str) -> Option<usize> {
+        self.node.settings.sources.iter().position(|source| source.topic == topic)
+    }
+
+    fn topic(&self, source: usize) -> &str {
+        &self.node.settings.sources[source].topic
+    }
+
+    fn reopen(&mut self, source: usize, partition: u32) -> Result<()> {
+        self.skip_markers();
+        let cursor = self.intake.close(source, partition);
+        self.closed_at.extend(cursor.map(|cursor| ((source, partition), cursor.next)));
+        self.opening.insert((source, partition), (Instant::now(), cursor));
+        self.reader.remove(self.topic(source), partition)
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let rebalances = self.node.rebalances.load(SeqCst);
+        if std::mem::replace(&mut self.rebalances, rebalances) != rebalances {
+            self.follow_ownership()?;
+        }
+        while let Ok((began, survey)) = self.surveys.results.try_recv() {
+            self.follow_topics(began, &survey)?;
+            self.latest = Some(survey.clone());
+            self.intake.note(survey);
+            self.follow_ownership()?;
+        }
+        if self.intake.awaits_records() {
+            self.skip_markers();
+        }
+        self.intake.flush(&mut self.output);
+        if self.sealed_at.elapsed() >= COMMIT_INTERVAL {
+            self.sealed_at = Instant::now();
+            self.output.seal(self.intake.cursors().collect());
+            self.measure();
+        }
+        if let Some(cursors) = self.output.settled() {
+            self.commit(&cursors, false);
+        }
+        Ok(())
+    }
+
+    fn skip_markers(&mut self) {
+        for (topic, partition, position) in self.reader.positions() {
+            if let Some(source) = self.source_of(&topic)
+                && self.closed_at.get(&(source, partition)) != Some(&position)
+            {
+                self.closed_at.remove(&(source, partition));
+                self.intake.skip_to(source, partition, position);
+            }
+        }
+    }
+
+    fn is_ours(&self, partition: u32) -> bool {
+        self.node.shards[(partition % self.node.shard_count()) as usize].is_owned()
+    }
+
+    fn follow_ownership(&mut self) -> Result<()> {
+        let reading: Vec<_> = self.intake.cursors().map(|(source, partition, _)| (source, partition)).collect();
+        for &(source, partition) in &reading {
+            if !self.is_ours(partition) {
+                self.reopen(source, partition)?;
+            }
+        }
+        let opening = std::mem::take(&mut self.opening);
+        self.opening = opening.into_iter().filter(|((_, partition), _)| self.is_ours(*partition)).collect();
+
+        let topics = self.latest.iter().flat_map(|survey| survey.topics.iter().enumerate());
+        let all = topics.flat_map(|(source, topic)| {
+            (0..topic.as_ref().map_or(0, |topic| topic.partitions.len() as u32)).map(move |number| (source, number))
+        });
+        let is_new = |key: &(usize, u32)| {
+            self.is_ours(key.1) && reading.binary_search(key).is_err() && !self.opening.contains_key(key)
+        };
+        let new: Vec<_> = all.filter(is_new).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        match self
+            .reader
+            .committed(&new.iter().map(|(source, partition)| (self.topic(*source), *partition)).collect::<Vec<_>>())
+        {
+            Ok(commits) => {
+                for (key, commit) in new.into_iter().zip(commits) {
+                    self.opening.insert(key, (Instant::now(), commit.and_then(|commit| self.cursor(&commit))));
+                }
+                self.surveys.hurry();
+            }
+            Err(error) if self.trouble.allows() => warn!("{error:#}; trying again"),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    fn follow_topics(&mut self, began: Instant, survey: &Survey) -> Result<()> {
+        for (source, partition, cursor) in self.intake.cursors().collect::<Cursors>() {
+            if survey.topics[source].as_ref().is_none_or(|topic| topic.id != cursor.topic_id) {
+                self.reopen(source, partition)?;
+            }
+        }
+        for ((source, partition), (since, resume)) in std::mem::take(&mut self.opening) {
+            let topic = survey.topics[source].as_ref().filter(|_| since <= began);
+            match topic.and_then(|topic| Some((topic.id, (*topic.partitions.get(partition as usize)?)?))) {
+                Some(found) => {
+                    let offset = self.intake.open(source, partition, found, resume, survey.time);
+                    self.reader.add(self.topic(source), partition, offset)?;
+                }
+                None => drop(self.opening.insert((source, partition), (since, resume))),
+            }
+        }
+        Ok(())
+    }
+
+    fn cursor(&self, commit: &Commit) -> Option<Cursor> {
+        let binding: Binding = serde_json::from_str(&commit.metadata).ok()?;
+        (binding.journal == self.node.journal_id).then_some(Cursor {
+            topic_id: binding.topic,
+            stream_id: binding.stream,
+            next: commit.offset,
+        })
+    }
+
+    fn commit(&self, cursors: &Cursors, wait: bool) {
+        let commit = |(source, partition, cursor): &(usize, u32, Cursor)| {
+            let binding =
+                Binding { version: 1, journal: self.node.journal_id, topic: cursor.topic_id, stream: cursor.stream_id };
+            (
+                self.topic(*source),
+                *partition,
+                Commit { offset: cursor.next, metadata: serde_json::json!(binding).to_string() },
+            )
+        };
+        let ours = cursors.iter().filter(|(_, partition, _)| self.is_ours(*partition));
+        if let Err(error) = self.reader.commit(&ours.map(commit).collect::<Vec<_>>(), wait) {
+            debug!("{error:#}");
+        }
+    }
+
+    fn measure(&mut self) {
+        let mut lags = vec![0; self.node.settings.sources.len()];
+        for (source, partition, cursor) in self.intake.cursors() {
+            let topic = self.latest.as_ref().and_then(|survey| survey.topics[source].as_ref());
+            let bounds = topic.and_then(|topic| *topic.partitions.get(partition as usize)?);
+            lags[source] += bounds.map_or(0, |bounds| bounds.end.saturating_sub(cursor.next));
+        }
+        for (source, lag) in lags.into_iter().enumerate() {
+            let (counts, metrics, topic) = (self.intake.take_counts(source), &self.node.metrics, self.topic(source));
+            metrics.source_lag.with_label_values(&[topic]).set(lag as i64);
+            for (outcome, count) in
+                [("accepted", counts.accepted), ("ignored", counts.ignored), ("rejected", counts.rejected)]
+            {
+                metrics.records.with_label_values(&[topic, outcome]).inc_by(count);
+            }
+        }
+    }
+}

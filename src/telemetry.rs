@@ -1,0 +1,109 @@
+//! Logs and metrics. No metric names a run or a person.
+
+use std::io::{IsTerminal, stderr};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
+use tracing_subscriber::EnvFilter;
+
+/// Text on a terminal and JSON otherwise, on stderr. `RUNBOUND_LOG` overrides the level.
+pub fn start_logging(level: &str) {
+    let filter = EnvFilter::try_from_env("RUNBOUND_LOG").unwrap_or_else(|_| EnvFilter::new(level));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
+    if stderr().is_terminal() { logs.init() } else { logs.json().flatten_event(true).init() }
+}
+
+/// Keeps a lasting fault from filling the log.
+#[derive(Default)]
+pub struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn allows(&self) -> bool {
+        let mut last = self.0.lock();
+        let allows = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(10));
+        if allows {
+            *last = Some(Instant::now());
+        }
+        allows
+    }
+}
+
+pub struct Metrics {
+    pub registry: Registry,
+    pub records: IntCounterVec,
+    pub source_lag: IntGaugeVec,
+    pub commands: IntCounterVec,
+    pub findings: IntCounterVec,
+    pub ready: IntGauge,
+    pub shards: IntGaugeVec,
+    pub watermark_age: Gauge,
+    pub source_gap: IntGauge,
+    pub runs: IntGaugeVec,
+    pub open_revocations: IntGaugeVec,
+    pub checkpoint_seconds: Histogram,
+    pub checkpoint_failures: IntCounter,
+    pub restores: IntCounterVec,
+}
+
+pub fn register<T: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<T>) -> T {
+    let metric = metric.expect("its name and labels are valid");
+    registry.register(Box::new(metric.clone())).expect("its name is unique");
+    metric
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registry = Registry::new_custom(Some("runbound".into()), None).expect("the prefix is not empty");
+        let counter =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name, help, labels: &[&str]| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let checkpoint = HistogramOpts::new("checkpoint_duration_seconds", "Time to write one shard's checkpoint.");
+        Self {
+            records: counter(
+                "source_events_total",
+                "What was read: accepted, ignored or rejected.",
+                &["source", "outcome"],
+            ),
+            source_lag: gauge(
+                "source_lag_records",
+                "Records not yet read, in this instance's partitions.",
+                &["source"],
+            ),
+            commands: counter("commands_total", "Commands sent.", &["type", "reason"]),
+            findings: counter("findings_total", "Findings raised.", &["finding"]),
+            ready: register(&registry, IntGauge::new("ready", "1 if restored and caught up.")),
+            shards: gauge("shards", "This instance's shards: restoring, serving or stopped.", &["state"]),
+            watermark_age: register(
+                &registry,
+                Gauge::new("watermark_age_seconds", "How far the slowest shard is behind its sources."),
+            ),
+            source_gap: register(
+                &registry,
+                IntGauge::new("source_gap", "1 while a gap in a source is unacknowledged."),
+            ),
+            runs: gauge("runs", "Runs in the table: active or finished.", &["state"]),
+            open_revocations: gauge("open_revocations", "Revocations sent and not yet closed.", &["provider"]),
+            checkpoint_seconds: register(&registry, Histogram::with_opts(checkpoint)),
+            checkpoint_failures: register(
+                &registry,
+                IntCounter::new("checkpoint_failures_total", "Checkpoint copies not written."),
+            ),
+            restores: counter("restores_total", "Shards restored: from disk, kafka or the journal alone.", &["from"]),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).expect("every family has a name and a sample")
+    }
+}
