@@ -21,6 +21,10 @@ pub struct SourceSettings {
     #[serde(default)]
     pub format: Format,
     pub roles: Option<Vec<Role>>,
+    /// Put before every run id, so that two orchestrators' ids cannot meet.
+    pub run_id_prefix: Option<Text>,
+    /// Taken off every event type, such as `com.example.`.
+    pub type_prefix: Option<Text>,
     /// Whether an OpenLineage child ends with its parent.
     #[serde(default)]
     pub cascade: bool,

@@ -1,13 +1,16 @@
 //! From fields as a producer wrote them to an event: types, required fields, roles, limits and redaction.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
+use foldhash::HashSet;
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
 use strum::EnumCount;
 
 use super::secrets::{self, redact};
-use super::{Body, Decoded, Decoder, unquote};
+use super::{Body, Decoded, unquote};
+use crate::config::SourceSettings;
 use crate::model::{
     Datum, Event, EventType, Field, FieldReader, FieldValue, Finding, FindingKind, MAX_LIST_ENTRIES, Role, Subject,
     Time, Unreadable,
@@ -16,6 +19,8 @@ use crate::model::{
 /// Keeps every journal record within Kafka's default limit of 1 MB.
 const MAX_EVENT_TEXT_BYTES: usize = 512 * 1024;
 const MAX_UNKNOWN_FIELDS: usize = 64;
+/// Past this many unknown names a producer is making them up, and more findings would help nobody.
+const MAX_UNKNOWN_NAMES: usize = 1000;
 
 /// A value that is read only if the event's type has its field.
 #[derive(Clone, Copy)]
@@ -84,7 +89,15 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// Turns the drafts of one source into events.
+pub struct Checker {
+    source: SourceSettings,
+    /// Hashes, so that a name which comes with every record costs no copy.
+    unknown_names: HashSet<u64>,
+}
+
 struct Reader<'a, 'd> {
+    source: &'d SourceSettings,
     draft: &'d Draft<'a>,
     body: Body<'d>,
     /// The event can only narrow access, so an unreadable optional field is dropped and the event applied.
@@ -132,6 +145,16 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
+    #[inline]
+    fn prefixed(&self, field: Field, datum: Datum<'a>) -> Datum<'a> {
+        match (field, &self.source.run_id_prefix, datum) {
+            (Field::run_id | Field::parent_run_id, Some(prefix), Datum::Scalar(id)) => {
+                Datum::Scalar(format!("{prefix}{id}").into())
+            }
+            (_, _, datum) => datum,
+        }
+    }
+
     fn value<T: FieldValue>(&mut self, field: Field, stand_in: Option<Field>) -> Option<Result<T, String>> {
         self.asked |= bit(field) | field.alias().map_or(0, bit);
         let raw =
@@ -141,7 +164,7 @@ impl<'a> Reader<'a, '_> {
             Raw::Json(json) => self.json(field, json, false),
             Raw::Text(text) => self.scalar(field, text.into()),
         };
-        let value = datum.and_then(T::read);
+        let value = datum.map(|datum| self.prefixed(field, datum)).and_then(T::read);
         match value {
             Ok(_) => self.read |= bit(field),
             Err(_) => self.bytes_left = bytes_left,
@@ -172,8 +195,8 @@ impl FieldReader for Reader<'_, '_> {
 }
 
 impl Reader<'_, '_> {
-    fn event(&mut self, event_type: EventType, decoder: &Decoder) -> Result<Decoded, String> {
-        let roles = decoder.source.roles();
+    fn event(&mut self, event_type: EventType) -> Result<Decoded, String> {
+        let roles = self.source.roles();
         if let Some(role) = event_type.role().filter(|role| !roles.contains(role)) {
             return Err(format!("it needs the {role} role, which this source lacks"));
         }
@@ -194,7 +217,7 @@ impl Reader<'_, '_> {
                 alternatives.iter().map(named).collect::<Vec<_>>().join(", or ")
             ));
         }
-        let topic = &decoder.source.topic;
+        let topic = &self.source.topic;
         let event = Event {
             id: self.optional(Field::id)?,
             source: self.optional(Field::source)?.or_else(|| (!topic.is_empty()).then(|| topic.clone())),
@@ -207,44 +230,55 @@ impl Reader<'_, '_> {
     }
 }
 
-impl Decoder {
+impl Checker {
+    pub fn new(source: SourceSettings) -> Self {
+        Self { source, unknown_names: HashSet::default() }
+    }
+
+    /// A finding, the first time that this source sends an unknown type, or an unknown field of a known one.
+    fn first_sighting(&mut self, field_of: Option<EventType>, name: &str, out: &mut dyn FnMut(Decoded)) {
+        let hash = self.unknown_names.hasher().hash_one((field_of, name));
+        if self.unknown_names.len() < MAX_UNKNOWN_NAMES && self.unknown_names.insert(hash) {
+            let name = redact(name);
+            let name = &name[..name.floor_char_boundary(100)];
+            let (kind, name) = match field_of {
+                Some(event_type) => (FindingKind::UnknownField, format!("{event_type}/{name}")),
+                None => (FindingKind::UnknownType, name.to_owned()),
+            };
+            out(Decoded::Finding(Finding::new(kind, format!("`{name}` is not known, and is dropped"))));
+        }
+    }
+
     pub(super) fn finish(&mut self, draft: &Draft<'_>, mut body: Body<'_>, out: &mut dyn FnMut(Decoded)) {
         body.may_hold_secret |= draft.was_encoded;
         let Some(name) = draft.text(Field::r#type) else {
             return out(Decoded::Rejected("`type` is missing, or is not a string".into()));
         };
-        let Ok(event_type) = name.parse::<EventType>() else {
-            self.first_sighting(FindingKind::UnknownType, &name)
-                .into_iter()
-                .for_each(|finding| out(Decoded::Finding(finding)));
+        let prefix = self.source.type_prefix.as_deref();
+        let Ok(event_type) = prefix.and_then(|prefix| name.strip_prefix(prefix)).unwrap_or(&name).parse::<EventType>()
+        else {
+            self.first_sighting(None, &name, out);
             return out(Decoded::Ignored("unknown type"));
         };
-        let lenient = event_type.role().is_none();
-        let mut reader =
-            Reader { draft, body, lenient, asked: 0, read: 0, bytes_left: MAX_EVENT_TEXT_BYTES, remarks: Vec::new() };
-        let decoded = match reader.event(event_type, self) {
+        let (source, lenient, bytes_left) = (&self.source, event_type.role().is_none(), MAX_EVENT_TEXT_BYTES);
+        let mut reader = Reader { source, draft, body, lenient, asked: 0, read: 0, bytes_left, remarks: Vec::new() };
+        let decoded = match reader.event(event_type) {
             Ok(decoded) => decoded,
             Err(cause) => return out(Decoded::Rejected(format!("{event_type}: {cause}"))),
         };
+        let Reader { asked, mut remarks, .. } = reader;
 
-        let misplaced =
-            draft.values.iter().filter(|(field, _)| !field.is_attribute() && reader.asked & bit(*field) == 0);
+        let misplaced = draft.values.iter().filter(|(field, _)| !field.is_attribute() && asked & bit(*field) == 0);
         let misplaced = misplaced.map(|&(field, Raw::Json(value) | Raw::Text(value))| (field.into(), value));
         for (name, value) in misplaced.chain(draft.unknown.iter().map(|(name, value)| (name.as_ref(), *value))) {
-            let name: &str = name;
-            if let Some(finding) = self.first_sighting(
-                FindingKind::UnknownField,
-                &compact_str::format_compact!("{event_type}/{}", redact(name)),
-            ) {
-                out(Decoded::Finding(finding));
-            }
+            self.first_sighting(Some(event_type), name, out);
             if body.may_hold_secret && secrets::may_occur(value.as_bytes()) && matches!(redact(value), Cow::Owned(_)) {
-                reader.remarks.push((FindingKind::SecretInEvent, "a field that was dropped held a secret".into()));
+                remarks.push((FindingKind::SecretInEvent, "a field that was dropped held a secret".into()));
             }
         }
         if let Decoded::Event { event, .. } = &decoded {
-            reader.remarks.dedup();
-            for (kind, detail) in reader.remarks {
+            remarks.dedup();
+            for (kind, detail) in remarks {
                 out(Decoded::Finding(about(
                     event.body.subject(),
                     Finding::new(kind, format!("{event_type}: {detail}")),

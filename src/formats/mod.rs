@@ -7,17 +7,14 @@ mod openlineage;
 mod secrets;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
-use self::draft::Draft;
+use self::draft::{Checker, Draft};
 pub use self::file::JsonRecords;
 pub use self::secrets::redact;
 use crate::config::{Format, SourceSettings};
-use crate::model::{Event, Finding, FindingKind, Text, Time};
+use crate::model::{Event, Finding, Time};
 
 pub const MAX_RECORD_BYTES: usize = 8 * 1024 * 1024;
-/// Past this many unknown names a producer is making them up, and more findings would help nobody.
-const MAX_UNKNOWN_NAMES: usize = 1000;
 
 /// A Kafka record, an HTTP body or one object of a file.
 #[derive(Clone, Copy, Default)]
@@ -51,7 +48,7 @@ type Finish<'f> = dyn FnMut(Result<&mut Draft<'_>, Decoded>) + 'f;
 /// Decodes the records of one source.
 pub struct Decoder {
     source: SourceSettings,
-    unknown_names: BTreeSet<(u8, Text)>,
+    checker: Checker,
 }
 
 /// A record's text, and what is known of it as a whole.
@@ -66,7 +63,7 @@ struct Body<'a> {
 
 impl Decoder {
     pub fn new(source: SourceSettings) -> Self {
-        Self { source, unknown_names: BTreeSet::new() }
+        Self { checker: Checker::new(source.clone()), source }
     }
 
     pub fn decode(&mut self, input: Input<'_>, out: &mut dyn FnMut(Decoded)) {
@@ -79,7 +76,7 @@ impl Decoder {
         let body = Body { text: text.trim(), damaged, may_hold_secret, timestamp: input.timestamp };
         let (format, cascade) = (self.source.format, self.source.cascade);
         let mut finish = |draft: Result<&mut Draft<'_>, Decoded>| match draft {
-            Ok(draft) => self.finish(draft, body, out),
+            Ok(draft) => self.checker.finish(draft, body, out),
             Err(other) => out(other),
         };
         match format {
@@ -87,19 +84,15 @@ impl Decoder {
             Format::OpenLineage => openlineage::decode(body.text, cascade, &mut finish),
         }
     }
-
-    /// A finding, the first time that this source sends the name.
-    fn first_sighting(&mut self, kind: FindingKind, name: &str) -> Option<Finding> {
-        let name = redact(name);
-        let name = &name[..name.floor_char_boundary(100)];
-        let is_first =
-            self.unknown_names.len() < MAX_UNKNOWN_NAMES && self.unknown_names.insert((kind as u8, name.into()));
-        is_first.then(|| Finding::new(kind, format!("`{name}` is not known, and is dropped")))
-    }
 }
 
 pub fn too_large() -> String {
     format!("the record is larger than {} MiB", MAX_RECORD_BYTES >> 20)
+}
+
+/// The last header of this name.
+fn header<'a>(headers: &[(&str, &'a [u8])], name: &str) -> Option<&'a [u8]> {
+    headers.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| *value)
 }
 
 /// serde_json quotes the value in a type error, so only its syntax errors are passed on as they are.

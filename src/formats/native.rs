@@ -10,18 +10,17 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use super::draft::{Draft, Raw};
-use super::{Decoded, Finish, not_json};
+use super::{Decoded, Finish, header, not_json};
 use crate::model::Field;
 
 const NOT_AN_OBJECT: &str = "its data is not a JSON object";
 
 pub fn decode(text: &str, headers: &[(&str, &[u8])], finish: &mut Finish) {
-    let header = |name: &str| headers.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| *value);
-    let structured = b"application/cloudevents";
-    let starts_structured =
-        |value: &[u8]| value.get(..structured.len()).is_some_and(|start| start.eq_ignore_ascii_case(structured));
-    if header("ce_type").is_some() && !header("content-type").is_some_and(starts_structured) {
-        binary(text, headers, finish);
+    if is_binary_mode(headers) {
+        let mut draft = Draft::new();
+        read_attributes(headers, &mut draft);
+        read_data(text, &mut draft);
+        finish(Ok(&mut draft));
     } else if text.is_empty() {
         finish(Err(Decoded::Ignored("empty record")));
     } else if text.starts_with('[') {
@@ -34,20 +33,25 @@ pub fn decode(text: &str, headers: &[(&str, &[u8])], finish: &mut Finish) {
     }
 }
 
-fn binary(text: &str, headers: &[(&str, &[u8])], finish: &mut Finish) {
-    let mut draft = Draft::new();
+/// Whether the record is a CloudEvent whose attributes are in its headers.
+pub fn is_binary_mode(headers: &[(&str, &[u8])]) -> bool {
+    let structured = b"application/cloudevents";
+    let starts_structured =
+        |value: &[u8]| value.get(..structured.len()).is_some_and(|start| start.eq_ignore_ascii_case(structured));
+    header(headers, "ce_type").is_some() && !header(headers, "content-type").is_some_and(starts_structured)
+}
+
+pub fn read_attributes<'a>(headers: &[(&str, &'a [u8])], draft: &mut Draft<'a>) {
     for (name, value) in headers {
         let attribute = name.to_ascii_lowercase().strip_prefix("ce_").and_then(|name| name.parse().ok());
         if let Some((attribute, value)) = attribute.zip(str::from_utf8(value).ok()) {
             draft.set(attribute, Raw::Text(value));
         }
     }
-    read_data(text, &mut draft);
-    finish(Ok(&mut draft));
 }
 
-fn read_data<'a>(text: &'a str, draft: &mut Draft<'a>) {
-    if !text.is_empty() && read(text, Fields { draft, in_data: true }).is_err() {
+pub fn read_data<'a>(text: &'a str, draft: &mut Draft<'a>) {
+    if !matches!(text, "" | "null") && read(text, Fields { draft, in_data: true }).is_err() {
         draft.unreadable_data = Some(NOT_AN_OBJECT);
     }
 }
@@ -106,9 +110,17 @@ impl<'a> Visitor<'a> for Fields<'a, '_> {
         let Self { draft, in_data } = self;
         // Beside `data`, other names are CloudEvents extensions and not mistakes.
         let mut beside: Vec<(Cow<str>, &RawValue)> = Vec::new();
+        let mut past_data = false;
         while let Some(Name(name)) = map.next_key()? {
             match name.parse::<Field>() {
-                Ok(Field::data) if !in_data => map.next_value_seed(Fields { draft, in_data: true })?,
+                Ok(Field::data) if !in_data => {
+                    past_data = true;
+                    map.next_value_seed(Fields { draft, in_data: true })?;
+                }
+                // An extension may share a field's name, and must not win by standing later.
+                Ok(field) if past_data && !field.is_attribute() && draft.get(field).is_some() => {
+                    map.next_value::<IgnoredAny>()?;
+                }
                 Ok(field) if !(in_data && field.is_attribute()) => {
                     draft.set(field, map.next_value::<&RawValue>()?.into())
                 }

@@ -11,7 +11,7 @@ const SHAPES: &[&str] = &[
     r"\beyJ[\w-]{6,}\.[\w-]*\.[\w-]*",
     // Vault's tokens, and the older kind that OpenBao still issues.
     r"hv[sbr]\.[\w-]{20,}",
-    r#"(^|[ ="':])[sb]\.[[:alnum:]]{24,}"#,
+    r#"(^|[ \n="':])[sb]\.[[:alnum:]]{24,}"#,
     r"gh[pousr]_[[:alnum:]]{20,}",
     r"github_pat_\w{20,}",
     r"\b(xox[a-z][-.]|xapp-)[[:alnum:].-]{10,}",
@@ -26,6 +26,7 @@ const SHAPES: &[&str] = &[
 const TELLTALES: &[&str] = &[
     "eyJ", "hvs.", "hvb.", "hvr.", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "b_pat_", "xox", "xapp",
     " s.", "=s.", "\"s.", "'s.", ":s.", " b.", "=b.", "\"b.", "'b.", ":b.",
+    "\ns.", "\nb.", "\\ns.", "\\nb.",
     "earer ", "EARER ", "Basic ", "TE KEY", "\\u00", "\\/",
 ];
 

@@ -30,6 +30,8 @@ pub enum FindingKind {
     HistoryTruncated,
     RulesChanged,
     OperatorAction,
+    /// An identity system recorded something that may have narrowed access, without saying whose.
+    UnclearChange,
 }
 
 /// Where a record came from.
