@@ -11,11 +11,9 @@ use crate::model::{Span, Text};
 #[derive(Clone, Debug, Deserialize)]
 pub struct ProviderSettings {
     /// Revocations that talk to the provider at once.
-    #[serde(default = "default_concurrency")]
-    pub concurrency: NonZeroU16,
+    pub concurrency: Option<NonZeroU16>,
     /// Revocations attempted per second.
-    #[serde(default = "default_rate")]
-    pub rate: NonZeroU32,
+    pub rate: Option<NonZeroU32>,
     /// The limit on one call.
     #[serde(default = "default_timeout")]
     pub timeout: Span,
@@ -173,14 +171,6 @@ pub struct WebhookSettings {
     pub secret_file: Option<SettingsPath>,
     pub secret_env: Option<String>,
     pub prefixes: Option<Vec<Text>>,
-}
-
-fn default_concurrency() -> NonZeroU16 {
-    const { NonZeroU16::new(16).unwrap() }
-}
-
-fn default_rate() -> NonZeroU32 {
-    const { NonZeroU32::new(2000).unwrap() }
 }
 
 fn default_timeout() -> Span {

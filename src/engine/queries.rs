@@ -116,22 +116,25 @@ impl Engine {
     pub fn for_each_open(&self, mut visit: impl FnMut(Handle, &Text)) {
         if !self.desk.open_by_provider.is_empty() {
             for (in_family, slot) in self.unfinished_rows(0) {
-                self.visit_open(in_family, slot, |tracked, _| visit(tracked.handle(slot), tracked.provider));
+                self.visit_open(in_family, slot, |tracked, open| visit(tracked.handle(slot, open), tracked.provider));
             }
         }
     }
 
-    /// `None` once it has closed. Slots are reused, so a handle kept past its closing may name another revocation.
+    /// `None` once it has closed.
     pub fn open_revocation(&self, handle: Handle) -> Option<OpenRevocation> {
         let place = handle.place as usize;
+        let if_same = |tracked: Tracked, open: &Revocation| {
+            (tracked.handle(handle.slot, open) == handle).then(|| tracked.for_provider(open))
+        };
         if handle.in_family {
             let family = self.families.read(handle.slot)?;
             let reference = family.references.get(place)?;
-            Some(reference.tracked(family.id(), place)?.for_provider(reference.standing.open()?))
+            if_same(reference.tracked(family.id(), place)?, reference.standing.open()?)
         } else {
             let run = self.runs.read(handle.slot)?;
             let grant = run.grants.get(place)?;
-            Some(grant.facts.tracked(&run.id, place).for_provider(grant.standing.open()?))
+            if_same(grant.facts.tracked(&run.id, place), grant.standing.open()?)
         }
     }
 

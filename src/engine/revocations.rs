@@ -15,6 +15,8 @@ pub struct Handle {
     pub(super) in_family: bool,
     pub(super) slot: u32,
     pub(super) place: u32,
+    /// The low bits of when it opened, which tell it from a later one in a reused slot.
+    opened: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Display, IntoStaticStr, utoipa::ToSchema)]
@@ -66,8 +68,8 @@ pub struct Tracked<'a> {
 }
 
 impl<'a> Tracked<'a> {
-    pub fn handle(&self, slot: u32) -> Handle {
-        Handle { in_family: self.grant_id.is_none(), slot, place: self.place }
+    pub fn handle(&self, slot: u32, revocation: &Revocation) -> Handle {
+        Handle { in_family: self.grant_id.is_none(), slot, place: self.place, opened: revocation.at.micros() as u32 }
     }
 
     fn command(&self, revocation: &'a Revocation) -> Command<'a> {
@@ -152,7 +154,7 @@ impl Standing {
             trouble_reported: false,
         };
         cx.effects.command(&tracked.command(&revocation));
-        cx.effects.notice(Notice::Opened { handle: tracked.handle(cx.slot), provider: tracked.provider });
+        cx.effects.notice(Notice::Opened { handle: tracked.handle(cx.slot, &revocation), provider: tracked.provider });
         *cx.desk.open_by_provider.entry(tracked.provider.clone()).or_default() += 1;
         *self = Self::Open(Box::new(revocation));
     }
@@ -162,7 +164,7 @@ impl Standing {
             Self::Closed { .. } => return,
             Self::Live => Self::Closed { closure, at, reason: None, revoked_at: at },
             Self::Open(revocation) => {
-                let (provider, handle) = (tracked.provider, tracked.handle(cx.slot));
+                let (provider, handle) = (tracked.provider, tracked.handle(cx.slot, revocation));
                 let exposure = at - revocation.grounds.cause.time.max(tracked.issued_at).min(at);
                 cx.effects.notice(Notice::Closed { handle, provider, closure, exposure });
                 if let Some(open) = cx.desk.open_by_provider.get_mut(provider) {

@@ -13,7 +13,7 @@ pub trait Claim: Send + Sync {
     fn revocation(&self) -> &OpenRevocation;
 
     /// Whether it is still open, and this instance is the recently confirmed owner of its shard.
-    fn is_current(&self) -> bool;
+    async fn is_current(&self) -> bool;
 
     /// Returns once the journal has acknowledged the outcome.
     async fn journal(&self, outcome: Outcome) -> Result<(), Withdrawn>;
@@ -106,8 +106,8 @@ impl<'a> Attempt<'a> {
     }
 
     /// Comes right before a revoking call.
-    pub fn ensure_current(&self) -> Result<(), Withdrawn> {
-        if self.claim.is_current() { Ok(()) } else { Err(Withdrawn) }
+    pub async fn ensure_current(&self) -> Result<(), Withdrawn> {
+        if self.claim.is_current().await { Ok(()) } else { Err(Withdrawn) }
     }
 
     /// Comes right before revoking a credential that was found live and inside the guard.
@@ -119,12 +119,12 @@ impl<'a> Attempt<'a> {
             self.seen_live = true;
             self.permit = self.calls.acquire().await.ok();
         }
-        self.ensure_current()
+        self.ensure_current().await
     }
 
     /// The provider does not know the credential, which proves a revocation only if it once did.
     pub fn gone(&self) -> Verdict {
-        if self.seen_live { Verdict::Final(Outcome::Confirmed) } else { Verdict::Provisional(Outcome::Absent) }
+        Verdict::Final(if self.seen_live { Outcome::Confirmed } else { Outcome::Absent })
     }
 
     pub fn exposed_until_expiry(&self, why: &str) -> Outcome {

@@ -1,5 +1,6 @@
 //! One provider's lane: a bounded window of attempts, limited in concurrency and rate, paused during an outage.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +14,14 @@ use tracing::{debug, error, info, warn};
 use super::driver::{Attempt, Claim, Driver, Fault, Verdict};
 use super::pause::{Pause, Probe};
 use super::retry::Schedule;
-use crate::config::ProviderSettings;
+use crate::config::{DriverSettings, ProviderSettings};
 use crate::model::{Outcome, Text};
 
+/// Concurrency and rate.
+const DEFAULT_LIMITS: (usize, NonZeroU32) = (16, NonZeroU32::new(2000).unwrap());
+const LIMITS_WITHOUT_CALLS: (usize, NonZeroU32) = (256, NonZeroU32::new(10_000_000).unwrap());
 /// The window is wider than the concurrency because attempts also wait for the journal.
-const WINDOW_PER_CALL: usize = 4;
+const WINDOW_PER_CALL: usize = 16;
 const OWNERSHIP_RETRY: Duration = Duration::from_millis(250);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -62,15 +66,18 @@ impl Lane {
     }
 
     fn with_driver(name: &str, settings: &ProviderSettings, driver: Box<dyn Driver>) -> Arc<Self> {
-        let concurrency = usize::from(settings.concurrency.get());
+        let calls_nobody = matches!(settings.driver, DriverSettings::Kafka { .. } | DriverSettings::ExpiryOnly {});
+        let (concurrency, rate) = if calls_nobody { LIMITS_WITHOUT_CALLS } else { DEFAULT_LIMITS };
+        let concurrency = settings.concurrency.map_or(concurrency, |limit| limit.get().into());
+        let rate = settings.rate.unwrap_or(rate);
         // A tenth of a second's worth: by default a whole second's would come on top of the rate.
-        let burst = settings.rate.div_ceil(const { std::num::NonZeroU32::new(10).unwrap() });
+        let burst = rate.div_ceil(const { NonZeroU32::new(10).unwrap() });
         Arc::new(Self {
             name: name.into(),
             driver,
             window: Arc::new(Semaphore::new(concurrency * WINDOW_PER_CALL)),
             calls: Semaphore::new(concurrency),
-            rate: RateLimiter::direct(Quota::per_second(settings.rate).allow_burst(burst)),
+            rate: RateLimiter::direct(Quota::per_second(rate).allow_burst(burst)),
             pause: Pause::default(),
         })
     }
@@ -130,7 +137,7 @@ impl Lane {
         }
         let probe;
         (probe, attempt.permit) = self.admit().await;
-        attempt.ensure_current()?;
+        attempt.ensure_current().await?;
         let result = self.driver.revoke(&mut attempt).await;
         progress.seen_live = attempt.seen_live;
         self.note_health(&result, probe.as_ref());

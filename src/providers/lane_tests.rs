@@ -50,7 +50,7 @@ impl Claim for Row {
         &self.revocation
     }
 
-    fn is_current(&self) -> bool {
+    async fn is_current(&self) -> bool {
         self.current.load(SeqCst)
     }
 

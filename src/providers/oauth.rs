@@ -210,7 +210,7 @@ impl Driver for Oauth {
         if !attempt.seen_live && self.shows_live(&tokens).await {
             attempt.saw_live().await?;
         }
-        attempt.ensure_current()?;
+        attempt.ensure_current().await?;
         let receipts = self.revoke_each(&tokens).await?;
         let outcome = self.judge(attempt, &tokens, &receipts).await?;
         if self.kv.read(path).await?.is_some_and(|latest| latest.version != entry.version) {
@@ -219,8 +219,8 @@ impl Driver for Oauth {
         match outcome {
             // Journalled first: after a crash, a missing entry would prove nothing.
             Outcome::Confirmed => attempt.claim.journal(outcome).await?,
-            Outcome::Delivered => return Ok(Verdict::Final(outcome)),
-            _ => return Ok(Verdict::Provisional(outcome)),
+            Outcome::Unrevocable { .. } => return Ok(Verdict::Provisional(outcome)),
+            _ => return Ok(Verdict::Final(outcome)),
         }
         self.destroy(path, entry.version).await;
         Ok(Verdict::Journalled)

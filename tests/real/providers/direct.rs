@@ -51,7 +51,7 @@ impl Claim for Open {
         &self.revocation
     }
 
-    fn is_current(&self) -> bool {
+    async fn is_current(&self) -> bool {
         true
     }
 
