@@ -6,9 +6,14 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 use tracing_subscriber::EnvFilter;
+
+/// Providers are named by events, so past this many they share a label.
+pub const MAX_PROVIDER_LABELS: usize = 100;
+const EXPOSURE_BUCKETS: [f64; 14] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 15., 60., 300., 3600., 86_400.];
 
 /// Text on a terminal and JSON otherwise, on stderr. `RUNBOUND_LOG` overrides the level.
 pub fn start_logging(level: &str) {
@@ -48,6 +53,11 @@ pub struct Metrics {
     pub source_gap: IntGauge,
     pub runs: IntGaugeVec,
     pub open_revocations: IntGaugeVec,
+    pub closed_revocations: IntCounterVec,
+    pub exposure: HistogramVec,
+    pub provider_outcomes: IntCounterVec,
+    pub provider_paused: IntGaugeVec,
+    pub provider_retries: IntGaugeVec,
     pub checkpoint_seconds: Histogram,
     pub checkpoint_failures: IntCounter,
     pub restores: IntCounterVec,
@@ -66,6 +76,8 @@ impl Default for Metrics {
             |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
         let gauge = |name, help, labels: &[&str]| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
         let checkpoint = HistogramOpts::new("checkpoint_duration_seconds", "Time to write one shard's checkpoint.");
+        let exposure = HistogramOpts::new("exposure_seconds", "From a revocation's cause to its confirmation.")
+            .buckets(EXPOSURE_BUCKETS.into());
         Self {
             records: counter(
                 "source_events_total",
@@ -91,6 +103,11 @@ impl Default for Metrics {
             ),
             runs: gauge("runs", "Runs in the table: active or finished.", &["state"]),
             open_revocations: gauge("open_revocations", "Revocations sent and not yet closed.", &["provider"]),
+            closed_revocations: counter("closed_revocations_total", "Revocations closed.", &["provider", "closure"]),
+            exposure: register(&registry, HistogramVec::new(exposure, &["provider"])),
+            provider_outcomes: counter("provider_outcomes_total", "Outcomes journalled.", &["provider", "outcome"]),
+            provider_paused: gauge("provider_paused", "1 while it is away or rejects our login.", &["provider"]),
+            provider_retries: gauge("provider_retries", "Revocations that wait for another attempt.", &["provider"]),
             checkpoint_seconds: register(&registry, Histogram::with_opts(checkpoint)),
             checkpoint_failures: register(
                 &registry,

@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand, and wiring only.
 
+mod check;
 mod demo;
 mod replay;
 mod serve;
@@ -20,6 +21,7 @@ const FAILURE: u8 = 2;
 enum Cli {
     Demo(demo::Args),
     Serve(serve::Args),
+    Check(check::Args),
     Replay(replay::Args),
 }
 
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse() {
         Cli::Demo(args) => demo::run(args),
         Cli::Serve(args) => serve::run(args),
+        Cli::Check(args) => check::run(args),
         Cli::Replay(args) => replay::run(args),
     };
     result.unwrap_or_else(|error| {

@@ -44,8 +44,9 @@ pub struct OpenRevocation {
 }
 
 /// What one attempt at a provider established.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     /// It exists and is ours to revoke. Journalled before the revoking call, or a crash after that call would look like a typo.
     SeenLive,

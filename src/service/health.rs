@@ -6,9 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::lifecycle::Service;
 use super::node::{Node, Phase, ShardState};
 use crate::model::{Span, Time};
-
-/// Providers are named by events, so past this many they share a label.
-const MAX_PROVIDER_LABELS: usize = 100;
+use crate::telemetry::MAX_PROVIDER_LABELS;
 
 impl Node {
     fn owned_states(&self) -> impl Iterator<Item = (usize, ShardState)> {
@@ -81,6 +79,7 @@ impl Service {
         for (provider, count) in open {
             metrics.open_revocations.with_label_values(&[provider]).set(count as i64);
         }
+        self.dispatch.update_gauges(metrics);
         metrics.render()
     }
 }

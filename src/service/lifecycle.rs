@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::dispatch::{Dispatch, Feed};
 use super::node::{Node, Phase};
 use super::{checkpoints, ownership, restore, shards, sources, survey, topics};
 use crate::config::Settings;
@@ -26,6 +27,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(4);
 pub struct Service {
     pub metrics: Arc<Metrics>,
     pub connection: Connection,
+    pub(super) dispatch: Dispatch,
     node: OnceLock<Arc<Node>>,
     failure: Failure,
     /// Each thread, with the phase at which it ends.
@@ -49,6 +51,7 @@ impl Failure {
 impl Service {
     /// `address` is where other instances reach this one. With `embedded` it runs its own broker and keeps nothing.
     pub fn start(settings: Settings, address: String, embedded: bool) -> Result<Arc<Self>> {
+        let dispatch = Dispatch::new(&settings.providers)?;
         let mut connection = Connection::new(&settings.kafka)?;
         if embedded {
             // It must outlast every client, and they last as long as the process.
@@ -59,7 +62,7 @@ impl Service {
         let folder = (!embedded).then(|| StateFolder::open(&settings.state_dir)).transpose()?;
         let admin = Admin::new(&connection)?;
         let (metrics, node, failure, threads) = Default::default();
-        let service = Arc::new(Self { metrics, connection, node, failure, threads });
+        let service = Arc::new(Self { metrics, connection, dispatch, node, failure, threads });
         let starting = service.clone();
         service.spawn("start", Phase::Gone, move || starting.connect(settings, address, admin, folder))?;
         Ok(service)
@@ -85,7 +88,8 @@ impl Service {
         let (snapshots, to_write) = checkpoints::channel();
         let mut workers = Vec::new();
         for _ in 0..(cores / 2).clamp(1, node.shards.len()) {
-            let (restored, worker) = shards::Worker::new(node.clone(), snapshots.clone())?;
+            let feed = Feed::new(self.dispatch.clone(), self.metrics.clone());
+            let (restored, worker) = shards::Worker::new(node.clone(), snapshots.clone(), feed)?;
             self.spawn("shards", Phase::Stopping, move || worker.run())?;
             workers.push(restored);
         }
@@ -97,6 +101,8 @@ impl Service {
         let reader = sources::SourceReader::new(node.clone(), surveys)?;
         self.spawn("survey", Phase::Gone, move || surveyor.run())?;
         self.spawn("intake", Phase::Stopping, move || reader.run())?;
+        let (dispatch, for_providers) = (self.dispatch.clone(), node.clone());
+        self.spawn("providers", Phase::Stopping, move || dispatch.run(for_providers))?;
         let (for_checkpoints, for_group) = (node.clone(), node.clone());
         self.spawn("checkpoints", Phase::Gone, move || checkpoints::write_all(&for_checkpoints, to_write))?;
         self.spawn("group", Phase::Leaving, move || ownership::run(&for_group, &member))

@@ -2,11 +2,14 @@
 //!
 //! ```text
 //! survey ──▶ sources ──▶ journal ──▶ restore ──▶ shards ──▶ commands
-//!            (intake)       ownership ──┘           └─────▶ checkpoints
+//!            (intake)       ownership ──┘           ├─────▶ checkpoints
+//!                                                   └─────▶ dispatch ──▶ providers, and outcomes to the journal
 //! ```
 
+pub mod check;
 mod checkpoints;
 mod clock;
+mod dispatch;
 mod health;
 pub mod intake;
 mod lifecycle;

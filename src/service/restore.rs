@@ -23,6 +23,8 @@ pub struct Restored {
     pub driver: Driver,
     /// Journal bytes folded since the checkpoint.
     pub replayed_bytes: u64,
+    /// Where the journal ended when the shard was gained.
+    pub journal_end: u64,
 }
 
 pub struct Restorer {
@@ -117,7 +119,7 @@ impl Restorer {
         cell.checkpoint_bytes.store(bytes, SeqCst);
         node.metrics.restores.with_label_values(&[from]).inc();
         info!(shard, from, replayed_bytes, millis = began.elapsed().as_millis() as u64, "restored a shard");
-        Ok(Restored { shard, tenure, driver, replayed_bytes })
+        Ok(Restored { shard, tenure, driver, replayed_bytes, journal_end: bounds.end })
     }
 
     /// A copy that is damaged, another journal's or older than Kafka's is discarded.

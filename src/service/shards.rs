@@ -10,10 +10,11 @@ use anyhow::{Result, ensure};
 use tracing::{error, warn};
 
 use super::checkpoints::{Snapshots, upkeep_interval};
+use super::dispatch::Feed;
 use super::node::{Node, Phase, ShardState};
 use super::output::Output;
 use super::restore::Restored;
-use crate::engine::Effects;
+use crate::engine::{Effects, Notice};
 use crate::kafka::{Polled, ReadError, Reader};
 use crate::model::{Batches, Command, Entry, Finding, Message, Order, Origin, Time};
 
@@ -27,6 +28,8 @@ type Offsets = Vec<(u32, u64)>;
 struct Served {
     tenure: u64,
     next_offset: u64,
+    /// Its revocations go to the providers once it has read this far.
+    journal_end: u64,
     /// Journal bytes since the last snapshot.
     growth: u64,
     growth_at_last_tick: u64,
@@ -48,6 +51,9 @@ struct Speaker {
     messages: Batches,
     /// The arrival of the messages that wait.
     message_time: Time,
+    feed: Feed,
+    /// Whose record is being applied.
+    shard: u32,
 }
 
 impl Speaker {
@@ -71,6 +77,10 @@ impl Effects for Speaker {
         self.output.finding(time, finding);
     }
 
+    fn notice(&mut self, notice: Notice<'_>) {
+        self.feed.notice(self.shard, notice);
+    }
+
     fn message(&mut self, shard: u32, time: Time, origin: Origin, message: Message) {
         if time != self.message_time {
             self.flush();
@@ -83,13 +93,15 @@ impl Effects for Speaker {
 }
 
 impl Worker {
-    pub fn new(node: Arc<Node>, snapshots: Snapshots) -> Result<(Sender<Restored>, Self)> {
+    pub fn new(node: Arc<Node>, snapshots: Snapshots, feed: Feed) -> Result<(Sender<Restored>, Self)> {
         let (sender, restored) = channel();
         let reader = Reader::new(&node.connection, &node.connection.names.intake_group)?;
         let speaker = Speaker {
             output: Output::new(node.clone()),
             messages: Batches::new(node.shard_count()),
             message_time: Time::MIN,
+            feed,
+            shard: 0,
         };
         Ok((sender, Self { node, reader, restored, served: BTreeMap::new(), speaker, snapshots }))
     }
@@ -118,6 +130,7 @@ impl Worker {
                 let (shard, offset) = (record.partition(), record.offset());
                 let mut driver = self.node.shards[shard as usize].driver.blocking_write();
                 let Some((served, driver)) = self.served.get_mut(&shard).zip(driver.as_mut()) else { return Ok(()) };
+                self.speaker.shard = shard;
                 let applied = driver.apply_record(offset, record.value(), &mut self.speaker);
                 self.speaker.flush();
                 let Err(error) = applied else {
@@ -160,6 +173,9 @@ impl Worker {
             let driver = cell.driver.blocking_read();
             let Some(driver) = driver.as_ref() else { continue };
             *cell.state.lock() = ShardState::Serving(driver.engine().status(now));
+            if served.next_offset >= served.journal_end {
+                self.speaker.feed.begin(shard, served.tenure, driver.engine());
+            }
             let is_due = if is_ending {
                 !served.last_snapshot_taken
             } else {
@@ -192,14 +208,25 @@ impl Worker {
         Ok(())
     }
 
-    fn adopt(&mut self, Restored { shard, tenure, driver, replayed_bytes: growth }: Restored) -> Result<()> {
+    fn adopt(
+        &mut self,
+        Restored { shard, tenure, driver, replayed_bytes: growth, journal_end }: Restored,
+    ) -> Result<()> {
         let (cell, next_offset) = (&self.node.shards[shard as usize], driver.next_offset());
         *cell.driver.blocking_write() = Some(driver);
         cell.owes_checkpoint.store(self.node.folder.is_some(), SeqCst);
         let snapshot_at = Instant::now();
         self.served.insert(
             shard,
-            Served { tenure, next_offset, growth, growth_at_last_tick: 0, snapshot_at, last_snapshot_taken: false },
+            Served {
+                tenure,
+                next_offset,
+                journal_end,
+                growth,
+                growth_at_last_tick: 0,
+                snapshot_at,
+                last_snapshot_taken: false,
+            },
         );
         self.reader.add(&self.node.connection.names.journal, shard, next_offset)
     }
@@ -207,6 +234,7 @@ impl Worker {
     fn release(&mut self, shard: u32, state: ShardState) -> Result<()> {
         let cell = &self.node.shards[shard as usize];
         self.served.remove(&shard);
+        self.speaker.feed.end(shard);
         *cell.state.lock() = state;
         cell.owes_checkpoint.store(false, SeqCst);
         let driver = cell.driver.blocking_write().take();

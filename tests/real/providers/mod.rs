@@ -1,10 +1,12 @@
-//! Revoking at real providers. One file per driver tries it alone; `served` goes through the binary and Kafka.
+//! Revoking at real providers. A file per driver tries it alone; `served` and `outages` go through the binary and Kafka.
 
 mod direct;
 mod keycloak;
 mod kubernetes;
 mod oauth;
+mod outages;
 mod postgres;
+mod served;
 mod servers;
 mod vault;
 mod webhook;

@@ -92,9 +92,9 @@ impl Realm {
         format!("{}/realms/{}/protocol/openid-connect/{name}", self.url, self.name)
     }
 
-    fn token_request(&self, client: &str, form: &[(&str, &str)]) -> RequestBuilder {
+    fn as_client(&self, client: &str, endpoint: &str, form: &[(&str, &str)]) -> RequestBuilder {
         let form = [form, &[("client_id", client), ("client_secret", CLIENT_SECRET)]].concat();
-        self.client.post(self.endpoint("token")).form(&form)
+        self.client.post(self.endpoint(endpoint)).form(&form)
     }
 
     pub fn user(&self) -> User {
@@ -114,7 +114,7 @@ impl Realm {
     /// Starts a session of its own.
     pub fn log_in(&self, user: &User, client: &'static str, scope: &str) -> Tokens {
         let form = [("grant_type", "password"), ("username", &user.name), ("password", &user.name), ("scope", scope)];
-        Tokens { client, answer: must(self.token_request(client, &form)) }
+        Tokens { client, answer: must(self.as_client(client, "token", &form)) }
     }
 
     /// Signs in once as a browser would, and gets tokens for each client and scope from that one session.
@@ -142,7 +142,7 @@ impl Realm {
             let back: url::Url = response.headers()[LOCATION].to_str().unwrap().parse().unwrap();
             let code = back.query_pairs().find(|(name, _)| name == "code").unwrap().1;
             let form = [("grant_type", "authorization_code"), ("code", &code), ("redirect_uri", REDIRECT)];
-            Tokens { client, answer: must(self.token_request(client, &form)) }
+            Tokens { client, answer: must(self.as_client(client, "token", &form)) }
         })
     }
 
@@ -151,8 +151,14 @@ impl Realm {
         let refresh = [("grant_type", "refresh_token"), ("refresh_token", &text(&tokens.answer["refresh_token"]))];
         [
             accepted(self.client.get(self.endpoint("userinfo")).bearer_auth(text(&tokens.answer["access_token"])), 401),
-            accepted(self.token_request(tokens.client, &refresh), 400),
+            accepted(self.as_client(tokens.client, "token", &refresh), 400),
         ]
+    }
+
+    /// What the access token's own client is told about it.
+    pub fn introspects_as_active(&self, tokens: &Tokens) -> bool {
+        let token = text(&tokens.answer["access_token"]);
+        must(self.as_client(tokens.client, "token/introspect", &[("token", &token)]))["active"] == true
     }
 
     fn client_settings(client: &str) -> String {

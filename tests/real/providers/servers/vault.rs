@@ -1,8 +1,13 @@
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use super::postgres::Login;
 use super::{accepted, http, must, secret_file, setting, text, unique};
+use crate::support::eventually;
 
 /// The least privilege that `docs/providers.md` gives for each driver, beside the `default` policy.
 pub const TOKEN_POLICY: &str = r#"
@@ -32,7 +37,7 @@ impl Vault {
         Self::at(setting("TEST_VAULT_URL"), setting("TEST_VAULT_TOKEN"))
     }
 
-    pub fn at(url: String, root: String) -> Self {
+    fn at(url: String, root: String) -> Self {
         Self { url, root, client: http().build().unwrap() }
     }
 
@@ -128,5 +133,48 @@ impl Vault {
     pub fn kv_settings(&self) -> String {
         let settings = format!("prefixes = ['runs']\n{}", self.settings_under(KV_POLICY));
         settings.lines().map(|line| format!("vault.{line}\n")).collect()
+    }
+}
+
+/// A Vault that one test has to itself, and so may seal.
+pub struct OwnVault {
+    pub vault: Vault,
+    pub port: u16,
+    unseal_key: String,
+    process: Child,
+}
+
+impl OwnVault {
+    pub fn start() -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let vault = Vault::at(format!("http://127.0.0.1:{port}"), unique("root-"));
+        let process = Command::new(setting("TEST_VAULT_BINARY"))
+            .args(["server", "-dev", "-dev-no-store-token", &format!("-dev-listen-address=127.0.0.1:{port}")])
+            .env("VAULT_DEV_ROOT_TOKEN_ID", &vault.root)
+            .env("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut own = Self { vault, port, unseal_key: String::new(), process };
+        let mut banner = BufReader::new(own.process.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        own.unseal_key = banner.find_map(|line| Some(line.split_once("Unseal Key: ")?.1.to_owned())).unwrap();
+        own
+    }
+
+    pub fn seal(&self) {
+        self.vault.post("sys/seal", json!({}));
+    }
+
+    pub fn unseal(&self) {
+        self.vault.post("sys/unseal", json!({ "key": self.unseal_key }));
+        eventually("Vault to unseal", || self.vault.get("auth/token/lookup-self").get("data").cloned());
+    }
+}
+
+impl Drop for OwnVault {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }

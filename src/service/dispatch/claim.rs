@@ -1,0 +1,88 @@
+//! What a lane may ask about a revocation in the table, and the way back to the journal.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::{mpsc, oneshot};
+
+use super::queue::Ticket;
+use crate::model::{Entry, OpenRevocation, Outcome};
+use crate::providers::{Claim, Withdrawn};
+use crate::service::node::Node;
+
+/// A lone outcome goes at once. Under load they gather this long, since a record each would cost more than the calls.
+const BATCH_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Unbounded in type only: each sender waits in a lane's window until its outcome is acknowledged.
+#[derive(Clone)]
+pub struct Outcomes(mpsc::UnboundedSender<(Entry, oneshot::Sender<()>)>);
+
+impl Outcomes {
+    /// With the task that journals them.
+    pub fn new(node: Arc<Node>) -> (Self, impl Future<Output = ()>) {
+        let (sender, mut receiver) = mpsc::unbounded_channel::<(Entry, oneshot::Sender<()>)>();
+        let journalling = async move {
+            let mut batch = Vec::new();
+            while receiver.recv_many(&mut batch, usize::MAX).await > 0 {
+                let (entries, waiters): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+                if let Ok(pending) = node.submit(&entries) {
+                    tokio::spawn(async move {
+                        if pending.await.is_ok() {
+                            waiters.into_iter().for_each(|waiter| waiter.send(()).unwrap_or_default());
+                        }
+                    });
+                }
+                tokio::time::sleep(BATCH_INTERVAL).await;
+            }
+        };
+        (Self(sender), journalling)
+    }
+
+    async fn append(&self, entry: Entry) -> Result<(), Withdrawn> {
+        let (waiter, acknowledged) = oneshot::channel();
+        self.0.send((entry, waiter)).map_err(|_| Withdrawn)?;
+        acknowledged.await.map_err(|_| Withdrawn)
+    }
+}
+
+pub struct TableClaim {
+    node: Arc<Node>,
+    ticket: Ticket,
+    revocation: OpenRevocation,
+    outcomes: Outcomes,
+}
+
+/// The tenure is read under the table's lock, so that the handle is never applied to a table restored since.
+async fn look_up(node: &Node, ticket: Ticket) -> Option<OpenRevocation> {
+    let cell = &node.shards[ticket.shard as usize];
+    let same_tenure = || cell.tenure.load(SeqCst) as u32 == ticket.tenure;
+    cell.read(|engine| engine.open_revocation(ticket.handle).filter(|_| same_tenure())).await.ok()?
+}
+
+impl TableClaim {
+    /// None if the revocation has closed, or its shard has moved.
+    pub async fn new(node: Arc<Node>, ticket: Ticket, outcomes: Outcomes) -> Option<Self> {
+        let revocation = look_up(&node, ticket).await?;
+        Some(Self { node, ticket, revocation, outcomes })
+    }
+}
+
+#[async_trait]
+impl Claim for TableClaim {
+    fn revocation(&self) -> &OpenRevocation {
+        &self.revocation
+    }
+
+    async fn is_current(&self) -> bool {
+        look_up(&self.node, self.ticket).await.is_some() && self.node.shards[self.ticket.shard as usize].is_confirmed()
+    }
+
+    async fn journal(&self, outcome: Outcome) -> Result<(), Withdrawn> {
+        let (credential, kind) = (&self.revocation.credential, <&str>::from(&outcome));
+        self.outcomes.append(Entry::Outcome(credential.clone(), outcome)).await?;
+        self.node.metrics.provider_outcomes.with_label_values(&[credential.provider.as_str(), kind]).inc();
+        Ok(())
+    }
+}
