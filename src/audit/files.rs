@@ -1,14 +1,12 @@
 //! Replays files of events, merged by arrival.
 
 use std::collections::VecDeque;
-use std::io::{BufReader, Read};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::config::{SourceSettings, as_utf8};
 use crate::engine::{Cluster, Effects};
-use crate::formats::{Decoded, Decoder, Input, JsonRecords};
-use crate::model::{Entry, Event, Finding, Place, Rejection, Rules, Span, Text, Time};
+use crate::formats::{Decoded, RecordFile};
+use crate::model::{Entry, Event, Finding, Rejection, Rules, Span, Time};
 
 /// Takes what a replay produces.
 pub trait Report: Effects {
@@ -17,29 +15,22 @@ pub trait Report: Effects {
     fn is_closed(&self) -> bool;
 }
 
-pub struct EventFile {
-    name: Text,
-    records: JsonRecords<BufReader<Box<dyn Read>>>,
-    decoder: Decoder,
+struct EventFile {
+    records: RecordFile,
     /// The events of the latest record, each with its arrival.
     ready: VecDeque<(Time, Event)>,
     last_arrival: Option<Time>,
 }
 
 impl EventFile {
-    pub fn new(name: &str, bytes: impl Read + 'static, source: SourceSettings) -> Self {
-        let text: Box<dyn Read> = Box::new(as_utf8(bytes));
-        let records = JsonRecords::new(BufReader::with_capacity(64 * 1024, text));
-        Self { name: name.into(), records, decoder: Decoder::new(source), ready: VecDeque::new(), last_arrival: None }
+    fn new(records: RecordFile) -> Self {
+        Self { records, ready: VecDeque::new(), last_arrival: None }
     }
 
     /// The arrival of its next event, unless the file is at its end.
     fn peek(&mut self, report: &mut impl Report) -> Result<Option<Time>> {
         while self.ready.is_empty() {
-            let next = self.records.next_record().with_context(|| format!("cannot read {}", self.name))?;
-            let Some((line, record)) = next else { return Ok(None) };
-            let place = || Place::File { file: self.name.clone(), line };
-            let mut take = |decoded| match decoded {
+            let has_more = self.records.read_record(&mut |decoded, place| match decoded {
                 Decoded::Event { event, recorded } => {
                     let unstated = || self.last_arrival.map_or_else(Time::now, |last| last + Span::from_seconds(0.001));
                     let arrival =
@@ -50,10 +41,9 @@ impl EventFile {
                 Decoded::Rejected(cause) => report.rejection(Time::now(), &Rejection { place: place(), cause }),
                 Decoded::Finding(finding) => report.finding(Time::now(), &Finding { place: Some(place()), ..finding }),
                 Decoded::Ignored(_) => {}
-            };
-            match record {
-                Ok(value) => self.decoder.decode(Input { value, ..Input::default() }, &mut take),
-                Err(cause) => take(Decoded::Rejected(cause)),
+            })?;
+            if !has_more {
+                break;
             }
         }
         Ok(self.ready.front().map(|(arrival, _)| *arrival))
@@ -62,11 +52,12 @@ impl EventFile {
 
 /// The clock stops at the last arrival, or at `until`. Of events that arrive together, the earlier file's goes first.
 pub fn replay_files(
-    mut files: Vec<EventFile>,
+    files: Vec<RecordFile>,
     rules: &Rules,
     until: Option<Time>,
     report: &mut impl Report,
 ) -> Result<()> {
+    let mut files: Vec<_> = files.into_iter().map(EventFile::new).collect();
     let mut cluster = Cluster::new(1, rules);
     while !report.is_closed() {
         let mut first = None;

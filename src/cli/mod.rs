@@ -2,6 +2,8 @@
 
 mod check;
 mod demo;
+mod input;
+mod inspect;
 mod replay;
 mod serve;
 
@@ -23,6 +25,7 @@ enum Cli {
     Serve(serve::Args),
     Check(check::Args),
     Replay(replay::Args),
+    Inspect(inspect::Args),
 }
 
 #[derive(clap::Args)]
@@ -51,6 +54,7 @@ pub fn main() -> ExitCode {
         Cli::Serve(args) => serve::run(args),
         Cli::Check(args) => check::run(args),
         Cli::Replay(args) => replay::run(args),
+        Cli::Inspect(args) => inspect::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("runbound: {error:#}");

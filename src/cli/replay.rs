@@ -1,18 +1,14 @@
 //! `runbound replay`
 
-use std::fs::File;
 use std::io::{self, BufWriter, StdoutLock, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use strum::{VariantArray, VariantNames};
+use anyhow::{Context, Result};
 
-use super::SettingsArgs;
-use crate::audit::{EventFile, Report, replay_files};
-use crate::config::{Format, Settings, SourceSettings};
+use super::{SettingsArgs, input};
+use crate::audit::{Report, replay_files};
 use crate::engine::Effects;
-use crate::model::{Command, Finding, Rejection, Role, Time};
+use crate::model::{Command, Finding, Rejection, Time};
 
 /// Run events from files through the engine, and print the commands that they cause
 ///
@@ -23,7 +19,7 @@ use crate::model::{Command, Finding, Rejection, Role, Time};
     after_help = "Example:\n  runbound replay openlineage=airflow.jsonl grants.jsonl --until 2026-03-03T00:00:00Z"
 )]
 pub struct Args {
-    /// A file of events, `-` for stdin, or FORMAT=FILE. Several are merged by arrival
+    /// A file of events, `-` for stdin, FORMAT=FILE, or TOPIC=FILE for that source's settings. Several are merged by arrival
     #[arg(required = true, value_name = "FILE")]
     files: Vec<String>,
     /// Stop the clock at this time, and not at the last event
@@ -35,7 +31,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let settings = args.settings.load()?;
-    let files = args.files.iter().map(|argument| open(argument, &settings)).collect::<Result<_>>()?;
+    let files = args.files.iter().map(|argument| input::open(argument, None, &settings)).collect::<Result<_>>()?;
     let mut printer =
         Printer { out: BufWriter::new(io::stdout().lock()), line: Vec::new(), rejected: false, failure: None };
     replay_files(files, &settings.rules, args.until, &mut printer)?;
@@ -43,23 +39,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the commands"),
         _ => Ok(ExitCode::from(u8::from(printer.rejected))),
     }
-}
-
-/// A file may say anything. It takes its other settings from the first configured source of its format.
-fn open(argument: &str, settings: &Settings) -> Result<EventFile> {
-    let (format, path) = match argument.split_once('=').filter(|_| !Path::new(argument).exists()) {
-        None => (Format::Native, argument),
-        Some((name, path)) => match name.parse() {
-            Ok(format) => (format, path),
-            Err(_) => bail!("{argument} is not a file, and {name} is not a format ({})", Format::VARIANTS.join(", ")),
-        },
-    };
-    let configured = settings.sources.iter().find(|source| source.format == format).cloned().unwrap_or_default();
-    let source = SourceSettings { topic: "".into(), format, roles: Some(Role::VARIANTS.into()), ..configured };
-    Ok(match path {
-        "-" => EventFile::new("stdin", io::stdin(), source),
-        _ => EventFile::new(path, File::open(path).with_context(|| format!("cannot read {path}"))?, source),
-    })
 }
 
 struct Printer {

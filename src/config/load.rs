@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::sources::is_topic_name;
@@ -21,15 +22,11 @@ impl Settings {
     }
 
     pub fn parse(text: &str, folder: &Path, overrides: &[(String, String)]) -> Result<Self> {
-        let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
-            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
-        })?;
+        let mut table = parse_toml(text)?;
         for (key, value) in overrides {
             set(&mut table, key, value).with_context(|| format!("`{key}` cannot be overridden"))?;
         }
-        let settings: Self = files::relative_to(folder, || serde_path_to_error::deserialize(table))
-            .map_err(|error| anyhow!("`{}`: {}", error.path(), error.inner().message()))?;
+        let settings: Self = files::relative_to(folder, || from_toml(table))?;
         settings.validate()?;
         Ok(settings)
     }
@@ -53,8 +50,8 @@ impl Settings {
         ensure!((1..=1024).contains(&self.kafka.shards), "`kafka.shards` must be from 1 to 1024");
         ensure!(!self.sources.is_empty(), "`sources` is empty");
         let mut topics = BTreeSet::new();
-        for source in &self.sources {
-            source.validate()?;
+        for (index, source) in self.sources.iter().chain(&self.hooks).enumerate() {
+            source.validate(index >= self.sources.len())?;
             ensure!(topics.insert(&source.topic), "the source {} is listed twice", source.topic);
         }
         // Sources are marked once a second, so with less every moment would count as blind and no silence would end.
@@ -73,6 +70,17 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+pub fn parse_toml(text: &str) -> Result<Table> {
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+        anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+    })
+}
+
+pub fn from_toml<T: DeserializeOwned>(table: Table) -> Result<T> {
+    serde_path_to_error::deserialize(table).map_err(|error| anyhow!("`{}`: {}", error.path(), error.inner().message()))
 }
 
 /// A value that reads as a TOML number, boolean or list is one. Anything else is a string.

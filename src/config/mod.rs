@@ -1,5 +1,7 @@
 //! The settings file, with overrides from the environment and the command line.
 
+mod avro;
+mod endpoint;
 mod files;
 mod load;
 mod providers;
@@ -11,9 +13,12 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+pub use self::avro::{AvroSettings, Framing};
+pub use self::endpoint::{http_client, is_loopback};
 pub use self::files::{SettingsPath, as_utf8, read_secret, read_text};
+pub use self::load::{from_toml, parse_toml};
 pub use self::providers::*;
-pub use self::sources::{Format, SourceSettings};
+pub use self::sources::{ActorKey, Format, Occasion, SourceSettings, SsfSettings};
 use crate::model::{Role, Rules, Text};
 
 #[derive(Clone, Deserialize)]
@@ -23,6 +28,9 @@ pub struct Settings {
     pub kafka: KafkaSettings,
     pub http: HttpSettings,
     pub sources: Vec<SourceSettings>,
+    /// Sources that are pushed to over HTTP.
+    pub hooks: Vec<SourceSettings>,
+    pub avro: AvroSettings,
     pub providers: BTreeMap<Text, ProviderSettings>,
     pub rules: Rules,
 }
@@ -92,6 +100,8 @@ impl Default for Settings {
             kafka: KafkaSettings::default(),
             http: HttpSettings::default(),
             sources: sources::defaults(),
+            hooks: Vec::new(),
+            avro: AvroSettings::default(),
             providers: BTreeMap::new(),
             rules: Rules::default(),
         }

@@ -57,6 +57,13 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// For a format's own kind of record that nothing maps. The name must not be a native type's.
+    pub fn of_unknown_type(name: &'a str) -> Self {
+        let mut draft = Self::new();
+        draft.set(Field::r#type, Raw::Text(name));
+        draft
+    }
+
     pub fn get(&self, field: Field) -> Option<Raw<'a>> {
         self.places[field as usize].checked_sub(1).map(|place| self.values[usize::from(place)].1)
     }
@@ -99,7 +106,7 @@ pub struct Checker {
 struct Reader<'a, 'd> {
     source: &'d SourceSettings,
     draft: &'d Draft<'a>,
-    body: Body<'d>,
+    body: Body,
     /// The event can only narrow access, so an unreadable optional field is dropped and the event applied.
     lenient: bool,
     /// Bits by field.
@@ -249,7 +256,7 @@ impl Checker {
         }
     }
 
-    pub(super) fn finish(&mut self, draft: &Draft<'_>, mut body: Body<'_>, out: &mut dyn FnMut(Decoded)) {
+    pub(super) fn finish(&mut self, draft: &Draft<'_>, mut body: Body, out: &mut dyn FnMut(Decoded)) {
         body.may_hold_secret |= draft.was_encoded;
         let Some(name) = draft.text(Field::r#type) else {
             return out(Decoded::Rejected("`type` is missing, or is not a string".into()));
@@ -258,7 +265,7 @@ impl Checker {
         let Ok(event_type) = prefix.and_then(|prefix| name.strip_prefix(prefix)).unwrap_or(&name).parse::<EventType>()
         else {
             self.first_sighting(None, &name, out);
-            return out(Decoded::Ignored("unknown type"));
+            return out(Decoded::ignored("unknown type"));
         };
         let (source, lenient, bytes_left) = (&self.source, event_type.role().is_none(), MAX_EVENT_TEXT_BYTES);
         let mut reader = Reader { source, draft, body, lenient, asked: 0, read: 0, bytes_left, remarks: Vec::new() };

@@ -1,17 +1,29 @@
 //! Bytes to events. Each format fills a [`Draft`] with native fields, and one piece of code checks and redacts them.
 
+mod avro;
 mod draft;
 mod file;
+mod identity;
+mod mapping;
 mod native;
 mod openlineage;
+mod remote;
 mod secrets;
 
 use std::borrow::Cow;
+use std::time::Duration;
 
+use anyhow::{Context, Result};
+use serde_json::value::RawValue;
+
+pub use self::avro::AvroCommands;
+use self::avro::{Payload, Plan, Schemas};
 use self::draft::{Checker, Draft};
-pub use self::file::JsonRecords;
+pub use self::file::RecordFile;
+use self::identity::{Verifier, keycloak, okta, ssf};
+use self::mapping::Mapping;
 pub use self::secrets::redact;
-use crate::config::{Format, SourceSettings};
+use crate::config::{AvroSettings, Format, SourceSettings, read_text};
 use crate::model::{Event, Finding, Time};
 
 pub const MAX_RECORD_BYTES: usize = 8 * 1024 * 1024;
@@ -38,8 +50,26 @@ pub enum Decoded {
     /// The cause. It never quotes the record.
     Rejected(String),
     /// Understood, and of no concern to runbound.
-    Ignored(&'static str),
+    Ignored(Cow<'static, str>),
     Finding(Finding),
+}
+
+/// The record needs a schema or a key from a server. It has given nothing yet, and must be decoded again.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("a schema or key is being fetched")]
+    Fetching,
+    #[error("{0}")]
+    Outage(String),
+}
+
+/// Why a record gave nothing.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Rejected(String),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
 }
 
 /// Takes each draft that a format finds in a record, or what it found in its place.
@@ -48,46 +78,138 @@ type Finish<'f> = dyn FnMut(Result<&mut Draft<'_>, Decoded>) + 'f;
 /// Decodes the records of one source.
 pub struct Decoder {
     source: SourceSettings,
+    adapter: Adapter,
+    schemas: Schemas,
     checker: Checker,
 }
 
-/// A record's text, and what is known of it as a whole.
+enum Adapter {
+    Native,
+    OpenLineage,
+    Keycloak,
+    Okta,
+    Ssf(Box<Verifier>),
+    Mapping(Box<Mapping>),
+}
+
+/// What is known of a record as a whole.
 #[derive(Clone, Copy)]
-struct Body<'a> {
-    text: &'a str,
+struct Body {
     /// Some of its bytes were not UTF-8. Only the fields that hold them are unreadable.
     damaged: bool,
     may_hold_secret: bool,
     timestamp: Option<Time>,
 }
 
-impl Decoder {
-    pub fn new(source: SourceSettings) -> Self {
-        Self { checker: Checker::new(source.clone()), source }
-    }
-
-    pub fn decode(&mut self, input: Input<'_>, out: &mut dyn FnMut(Decoded)) {
-        if input.value.len() > MAX_RECORD_BYTES {
-            return out(Decoded::Rejected(too_large()));
-        }
-        let (text, damaged) = encoding_rs::UTF_8.decode_with_bom_removal(input.value);
+impl Body {
+    fn of(input: Input<'_>, damaged: bool) -> Self {
         let may_hold_secret =
             secrets::may_occur(input.value) || input.headers.iter().any(|(_, value)| secrets::may_occur(value));
-        let body = Body { text: text.trim(), damaged, may_hold_secret, timestamp: input.timestamp };
-        let (format, cascade) = (self.source.format, self.source.cascade);
-        let mut finish = |draft: Result<&mut Draft<'_>, Decoded>| match draft {
-            Ok(draft) => self.checker.finish(draft, body, out),
-            Err(other) => out(other),
-        };
-        match format {
-            Format::Native => native::decode(body.text, input.headers, &mut finish),
-            Format::OpenLineage => openlineage::decode(body.text, cascade, &mut finish),
-        }
+        Self { damaged, may_hold_secret, timestamp: input.timestamp }
     }
 }
 
-pub fn too_large() -> String {
+impl Decoder {
+    /// Reads the files that the settings name, and calls no server.
+    pub fn new(source: SourceSettings, avro: &AvroSettings) -> Result<Self> {
+        let mapping = |text: &str| Mapping::parse(text).map(|mapping| Adapter::Mapping(mapping.into()));
+        let adapter = match &source.format {
+            Format::Native => Adapter::Native,
+            Format::OpenLineage => Adapter::OpenLineage,
+            Format::Keycloak => Adapter::Keycloak,
+            Format::Okta => Adapter::Okta,
+            Format::Ssf => Adapter::Ssf(Verifier::new(source.ssf.clone())?.into()),
+            Format::CdEvents => mapping(include_str!("../../mappings/cdevents.toml"))?,
+            Format::Tekton => mapping(include_str!("../../mappings/tekton.toml"))?,
+            Format::A2a => mapping(include_str!("../../mappings/a2a.toml"))?,
+            Format::Mapping(file) => mapping(&read_text(file)?).with_context(|| format!("in {}", file.display()))?,
+        };
+        Ok(Self { adapter, schemas: Schemas::new(avro)?, checker: Checker::new(source.clone()), source })
+    }
+
+    /// Never waits.
+    pub fn decode(&mut self, input: Input<'_>, out: &mut dyn FnMut(Decoded)) -> Result<(), Unavailable> {
+        match self.decode_framed(input, out) {
+            Ok(()) => {}
+            Err(Failure::Rejected(cause)) => out(Decoded::Rejected(cause)),
+            Err(Failure::Unavailable(unavailable)) => return Err(unavailable),
+        }
+        Ok(())
+    }
+
+    /// Waits for a fetch, and so fails only in an outage.
+    pub fn decode_patiently(&mut self, input: Input<'_>, out: &mut dyn FnMut(Decoded)) -> Result<(), Unavailable> {
+        loop {
+            match self.decode(input, out) {
+                Err(Unavailable::Fetching) => std::thread::sleep(Duration::from_millis(2)),
+                settled => return settled,
+            }
+        }
+    }
+
+    fn decode_framed(&mut self, input: Input<'_>, out: &mut dyn FnMut(Decoded)) -> Result<(), Failure> {
+        if input.value.len() > MAX_RECORD_BYTES {
+            return Err(Failure::Rejected(too_large()));
+        }
+        match self.schemas.unframe(input)? {
+            Payload::Text(value) => self.decode_text(Input { value, ..input }, false, out),
+            Payload::Avro(plan, value) => self.decode_avro(&plan, Input { value, ..input }, out),
+        }
+    }
+
+    fn decode_avro(&mut self, plan: &Plan, input: Input<'_>, out: &mut dyn FnMut(Decoded)) -> Result<(), Failure> {
+        if let Adapter::Native = self.adapter
+            && let Some(record) = avro::Record::read(plan, input.value)?
+        {
+            self.checker.finish(&record.draft(input.headers), Body::of(input, record.is_damaged()), out);
+            return Ok(());
+        }
+        let json = plan.to_json(input.value)?;
+        self.decode_text(Input { value: json.text.as_bytes(), ..input }, json.damaged, out)
+    }
+
+    fn decode_text(&mut self, input: Input<'_>, damaged: bool, out: &mut dyn FnMut(Decoded)) -> Result<(), Failure> {
+        let (text, is_not_utf8) = encoding_rs::UTF_8.decode_with_bom_removal(input.value);
+        let (text, body, source) = (text.trim(), Body::of(input, damaged || is_not_utf8), &self.source);
+        let finish: &mut Finish = &mut |draft| match draft {
+            Ok(draft) => self.checker.finish(draft, body, out),
+            Err(other) => out(other),
+        };
+        match &mut self.adapter {
+            Adapter::Native => native::decode(text, input.headers, finish),
+            Adapter::OpenLineage => each_object(text, finish, |text, finish| openlineage::decode(text, source, finish)),
+            Adapter::Keycloak => identity::decode(text, source, finish, keycloak::read),
+            Adapter::Okta => identity::decode(text, source, finish, okta::read),
+            Adapter::Ssf(verifier) => ssf::decode(text, verifier, source, finish)?,
+            Adapter::Mapping(mapping) => mapping.decode(text, input.headers, finish),
+        }
+        Ok(())
+    }
+}
+
+impl Decoded {
+    fn ignored(why: &'static str) -> Self {
+        Self::Ignored(why.into())
+    }
+}
+
+fn too_large() -> String {
     format!("the record is larger than {} MiB", MAX_RECORD_BYTES >> 20)
+}
+
+/// A record is one object, or an array of them of which each stands alone.
+fn each_object(text: &str, finish: &mut Finish, mut read: impl FnMut(&str, &mut Finish)) {
+    if text.is_empty() {
+        finish(Err(Decoded::ignored("empty record")));
+    } else if text.starts_with('[') {
+        match serde_json::from_str::<Vec<&RawValue>>(text) {
+            Ok(batch) if batch.is_empty() => finish(Err(Decoded::ignored("empty batch"))),
+            Ok(batch) => batch.iter().for_each(|member| read(member.get(), finish)),
+            Err(error) => finish(Err(not_json(&error, "a JSON array"))),
+        }
+    } else {
+        read(text, finish);
+    }
 }
 
 /// The last header of this name.

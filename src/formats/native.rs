@@ -10,7 +10,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use super::draft::{Draft, Raw};
-use super::{Decoded, Finish, header, not_json};
+use super::{Finish, each_object, header, not_json};
 use crate::model::Field;
 
 const NOT_AN_OBJECT: &str = "its data is not a JSON object";
@@ -21,15 +21,8 @@ pub fn decode(text: &str, headers: &[(&str, &[u8])], finish: &mut Finish) {
         read_attributes(headers, &mut draft);
         read_data(text, &mut draft);
         finish(Ok(&mut draft));
-    } else if text.is_empty() {
-        finish(Err(Decoded::Ignored("empty record")));
-    } else if text.starts_with('[') {
-        match serde_json::from_str::<Vec<&RawValue>>(text) {
-            Ok(batch) => batch.iter().for_each(|event| object(event.get(), finish)),
-            Err(error) => finish(Err(not_json(&error, "a JSON array"))),
-        }
     } else {
-        object(text, finish);
+        each_object(text, finish, object);
     }
 }
 

@@ -1,10 +1,11 @@
-//! OpenLineage run events, as Airflow, Spark and dbt publish them. They name no actor: grants must.
+//! OpenLineage run events, as Airflow, Spark and dbt publish them. They name no actor, only a job's owner.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::draft::{Draft, Raw};
 use super::{Decoded, Finish, not_json, unquote};
+use crate::config::{ActorKey, SourceSettings};
 use crate::model::Field;
 
 #[derive(Deserialize)]
@@ -47,24 +48,40 @@ struct ParentFacet<'a> {
 struct Job<'a> {
     #[serde(borrow)]
     name: Option<&'a RawValue>,
+    facets: Option<&'a RawValue>,
 }
 
-pub fn decode(text: &str, cascade: bool, finish: &mut Finish) {
-    match draft(text, cascade) {
+#[derive(Default, Deserialize)]
+struct JobFacets<'a> {
+    #[serde(borrow)]
+    ownership: Ownership<'a>,
+}
+
+#[derive(Default, Deserialize)]
+struct Ownership<'a> {
+    #[serde(borrow)]
+    owners: Vec<Owner<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Owner<'a> {
+    #[serde(borrow)]
+    name: &'a RawValue,
+}
+
+pub fn decode(text: &str, source: &SourceSettings, finish: &mut Finish) {
+    match draft(text, source) {
         Ok(mut draft) => finish(Ok(&mut draft)),
         Err(other) => finish(Err(*other)),
     }
 }
 
-fn draft(text: &str, cascade: bool) -> Result<Draft<'_>, Box<Decoded>> {
+fn draft<'a>(text: &'a str, source: &SourceSettings) -> Result<Draft<'a>, Box<Decoded>> {
     let rejected = |cause: &str| Box::new(Decoded::Rejected(cause.to_owned()));
-    if text.is_empty() {
-        return Err(Decoded::Ignored("empty record").into());
-    }
     let event: LineageEvent = serde_json::from_str(text).map_err(|error| not_json(&error, "an OpenLineage event"))?;
     let Some(run) = event.run else {
         return Err(match event.job.or(event.dataset) {
-            Some(_) => Decoded::Ignored("a job or dataset event, with no run").into(),
+            Some(_) => Decoded::ignored("a job or dataset event, with no run").into(),
             None => rejected("not an OpenLineage event: it has no `run`, `job` or `dataset`"),
         });
     };
@@ -76,7 +93,7 @@ fn draft(text: &str, cascade: bool) -> Result<Draft<'_>, Box<Decoded>> {
         Some("COMPLETE") => "run.completed",
         Some("FAIL") => "run.failed",
         Some("ABORT") => "run.cancelled",
-        Some("OTHER") | None => return Err(Decoded::Ignored("metadata that does not change the run's state").into()),
+        Some("OTHER") | None => return Err(Decoded::ignored("metadata that does not change the run's state").into()),
         Some(_) => return Err(rejected("`eventType` must be START, RUNNING, COMPLETE, FAIL, ABORT or OTHER")),
     };
 
@@ -87,9 +104,14 @@ fn draft(text: &str, cascade: bool) -> Result<Draft<'_>, Box<Decoded>> {
     if native == "run.started" {
         let facets: RunFacets = leniently(run.facets);
         let parent = facets.parent.or(facets.parent_run).and_then(|parent| parent.run.run_id);
-        fields.extend([(Field::parent_run_id, parent), (Field::agent_id, leniently::<Job>(event.job).name)]);
+        let job: Job = leniently(event.job);
+        fields.extend([(Field::parent_run_id, parent), (Field::agent_id, job.name)]);
+        if source.actor == Some(ActorKey::Owner) {
+            let owners = leniently::<JobFacets>(job.facets).ownership.owners;
+            fields.push((Field::actor_id, owners.first().map(|owner| owner.name)));
+        }
         // A parent here is lineage and not ownership: a triggered DAG or a Spark job may rightly outlive it.
-        if parent.is_some() && !cascade {
+        if parent.is_some() && !source.cascade {
             draft.set(Field::detached, Raw::Json("true"));
         }
     }

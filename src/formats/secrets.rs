@@ -39,7 +39,12 @@ static TELLTALE: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 /// False only if [`redact`] would leave all of these bytes, and every JSON string in them, alone.
 pub(super) fn may_occur(bytes: &[u8]) -> bool {
-    TELLTALE.find(bytes).is_some() || bytes.starts_with(b"s.") || bytes.starts_with(b"b.")
+    TELLTALE.find(bytes).is_some() || may_start(bytes)
+}
+
+/// The older Vault tokens have no telltale where nothing stands before them.
+pub(super) fn may_start(bytes: &[u8]) -> bool {
+    matches!(bytes, [b's' | b'b', b'.', ..])
 }
 
 /// The text, or `redacted:` and a fingerprint if any part of it is a secret. Equal texts stay equal.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{ClientContext, Message};
@@ -130,6 +131,17 @@ impl Writer {
         }
     }
 
+    /// Waits while the queue is full.
+    pub fn send_with_header(&self, topic: &str, key: &str, header: (&str, &[u8]), value: &[u8], receipt: &Receipt) {
+        let record = || {
+            let headers = OwnedHeaders::new().insert(Header { key: header.0, value: Some(header.1) });
+            BaseRecord::with_opaque_to(topic, receipt.0.clone()).key(key).headers(headers).payload(value)
+        };
+        while !self.enqueue(record(), receipt) {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
     /// Returns false, having sent nothing, if the queue is full.
     pub fn try_send(
         &self,
@@ -141,6 +153,11 @@ impl Writer {
     ) -> bool {
         let mut record = BaseRecord::<str, _, _>::with_opaque_to(topic, receipt.0.clone()).payload(value);
         (record.partition, record.key) = (partition.map(|partition| partition as i32), key);
+        self.enqueue(record, receipt)
+    }
+
+    fn enqueue(&self, record: BaseRecord<'_, str, [u8], Arc<Tally>>, receipt: &Receipt) -> bool {
+        let topic = record.topic;
         match self.0.send(record) {
             Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => return false,
             Err((error, _)) => self.0.context().fail(&receipt.0, topic, &error),

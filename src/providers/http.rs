@@ -2,20 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{HeaderValue, RETRY_AFTER};
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
 use super::driver::Fault;
-use crate::config::{ProviderSettings, read_text};
+use crate::config::{ProviderSettings, http_client};
 
 const LARGEST_REPLY_BYTES: usize = 16 << 20;
 const LONGEST_QUOTE_CHARS: usize = 300;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A URL from the settings.
@@ -31,11 +30,6 @@ pub(super) struct Reply {
     retry_after: Option<Duration>,
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-}
-
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
@@ -48,30 +42,9 @@ pub(super) fn secret_header(secret: &SecretString) -> Result<HeaderValue, Fault>
 }
 
 impl Endpoint {
-    /// Errors name the setting and not its value, since a URL can hold a secret.
     pub fn new(provider: &ProviderSettings, setting: &str, url: &str) -> Result<Self> {
-        let url = Url::parse(url).with_context(|| format!("`{setting}` is not a URL such as https://host:port"))?;
-        ensure!(url.username().is_empty() && url.password().is_none(), "`{setting}` must not hold a user or password");
-        match url.scheme() {
-            "https" => {}
-            "http" if is_loopback(&url) || provider.allow_plaintext => {}
-            "http" => bail!("`{setting}` would send secrets in the clear: use https, or set `allow_plaintext = true`"),
-            _ => bail!("`{setting}` must start with https://"),
-        }
-        let mut client = Client::builder()
-            .user_agent(concat!("runbound/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(provider.timeout.into());
-        if is_loopback(&url) {
-            client = client.no_proxy();
-        }
-        if let Some(file) = &provider.ca_file {
-            let authorities = Certificate::from_pem_bundle(read_text(file)?.as_bytes()).unwrap_or_default();
-            ensure!(!authorities.is_empty(), "`ca_file` holds no PEM certificate");
-            client = client.tls_certs_merge(authorities);
-        }
-        Ok(Self { client: client.build()?, url })
+        let (url, client) = http_client(setting, url, provider.ca_file.as_ref(), provider.allow_plaintext)?;
+        Ok(Self { client: client.timeout(provider.timeout.into()).build()?, url })
     }
 
     /// Each segment is escaped, and so stays one step of the path.

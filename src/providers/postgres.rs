@@ -15,10 +15,9 @@ use url::Url;
 
 use super::driver::{Attempt, Driver, Fault, Verdict};
 use super::guard::{Prefixes, Tags};
-use super::http::is_loopback;
 use super::login::SharedLogin;
 use super::secret::Secret;
-use crate::config::{PostgresSettings, ProviderSettings, read_text};
+use crate::config::{PostgresSettings, ProviderSettings, is_loopback, read_text};
 use crate::model::Holder;
 
 /// Time for signalled connections to end, and for a login that had just passed its check to show up.

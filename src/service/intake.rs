@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::config::SourceSettings;
-use crate::formats::{Decoded, Decoder, Input};
+use crate::config::{AvroSettings, SourceSettings};
+use crate::formats::{Decoded, Decoder, Input, Unavailable};
 use crate::kafka::Bounds;
 use crate::model::{
     Batches, Entry, Finding, Gap, GapKind, Mark, MarkedSource, Origin, Place, Rejection, Stream, Text, Time, TopicId,
@@ -59,7 +60,17 @@ struct Source {
     decoder: Decoder,
     is_orchestrator: bool,
     cursors: BTreeMap<u32, Cursor>,
+    /// By partition. Its cursor stays at the record, which holds back marks and commits.
+    held: BTreeMap<u32, HeldRecord>,
     counts: Counts,
+}
+
+/// A record that waits for its schema or key.
+struct HeldRecord {
+    offset: u64,
+    value: Vec<u8>,
+    headers: Vec<(String, Vec<u8>)>,
+    timestamp: Option<Time>,
 }
 
 pub struct Intake {
@@ -69,15 +80,19 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(sources: &[SourceSettings], shards: u32) -> Self {
-        let source = |settings: &SourceSettings| Source {
-            topic: settings.topic.clone(),
-            decoder: Decoder::new(settings.clone()),
-            is_orchestrator: settings.roles().contains(&crate::model::Role::Orchestrator),
-            cursors: BTreeMap::new(),
-            counts: Counts::default(),
+    pub fn new(sources: &[SourceSettings], avro: &AvroSettings, shards: u32) -> Result<Self> {
+        let source = |settings: &SourceSettings| {
+            Ok(Source {
+                topic: settings.topic.clone(),
+                decoder: Decoder::new(settings.clone(), avro)?,
+                is_orchestrator: settings.roles().contains(&crate::model::Role::Orchestrator),
+                cursors: BTreeMap::new(),
+                held: BTreeMap::new(),
+                counts: Counts::default(),
+            })
         };
-        Self { sources: sources.iter().map(source).collect(), batches: Batches::new(shards), surveys: VecDeque::new() }
+        let sources = sources.iter().map(source).collect::<Result<_>>()?;
+        Ok(Self { sources, batches: Batches::new(shards), surveys: VecDeque::new() })
     }
 
     /// Starts on a partition, and returns the offset to read from. `bounds` must be newer than `resume`.
@@ -113,7 +128,23 @@ impl Intake {
     }
 
     pub fn close(&mut self, source: usize, partition: u32) -> Option<Cursor> {
+        self.sources[source].held.remove(&partition);
         self.sources[source].cursors.remove(&partition)
+    }
+
+    /// The source, partition and offset of each record that is held.
+    pub fn held(&self) -> impl Iterator<Item = (usize, u32, u64)> {
+        let by_source = self.sources.iter().enumerate();
+        by_source
+            .flat_map(|(number, source)| source.held.iter().map(move |(partition, it)| (number, *partition, it.offset)))
+    }
+
+    /// Once it succeeds, reading goes on after the held record.
+    pub fn retry(&mut self, source: usize, partition: u32, outlet: &mut impl Outlet) -> Result<(), Unavailable> {
+        let Some(held) = self.sources[source].held.remove(&partition) else { return Ok(()) };
+        let headers: Vec<_> = held.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
+        let input = Input { value: &held.value, headers: &headers, timestamp: held.timestamp };
+        self.take(source, partition, held.offset, input, outlet)
     }
 
     pub fn cursors(&self) -> impl Iterator<Item = (usize, u32, Cursor)> {
@@ -127,12 +158,20 @@ impl Intake {
         std::mem::take(&mut self.sources[source].counts)
     }
 
-    pub fn take(&mut self, source: usize, partition: u32, offset: u64, input: Input<'_>, outlet: &mut impl Outlet) {
-        let Source { topic, decoder, cursors, counts, .. } = &mut self.sources[source];
-        let Some(cursor) = cursors.get_mut(&partition) else { return };
+    /// After an error the record is held, and no later one of its partition may be taken until [`Self::retry`] succeeds.
+    pub fn take(
+        &mut self,
+        source: usize,
+        partition: u32,
+        offset: u64,
+        input: Input<'_>,
+        outlet: &mut impl Outlet,
+    ) -> Result<(), Unavailable> {
+        let Source { topic, decoder, cursors, held, counts, .. } = &mut self.sources[source];
+        let Some(cursor) = cursors.get_mut(&partition) else { return Ok(()) };
         let mut origin = Origin { stream: Stream::Source { topic_id: cursor.stream_id, partition }, offset, index: 0 };
         let place = || Place::Kafka { topic: topic.clone(), partition: partition as i32, offset: offset as i64 };
-        decoder.decode(input, &mut |decoded| match decoded {
+        let decoded = decoder.decode(input, &mut |decoded| match decoded {
             Decoded::Event { event, .. } => {
                 counts.accepted += 1;
                 if self.batches.push(Some(origin), &Entry::Event(event)) {
@@ -147,12 +186,20 @@ impl Intake {
             Decoded::Ignored(_) => counts.ignored += 1,
             Decoded::Finding(finding) => outlet.finding(&Finding { place: Some(place()), ..finding }),
         });
-        cursor.next = offset + 1;
+        cursor.next = offset + u64::from(decoded.is_ok());
+        decoded.inspect_err(|_| {
+            let headers = input.headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            held.insert(
+                partition,
+                HeldRecord { offset, value: input.value.into(), headers, timestamp: input.timestamp },
+            );
+        })
     }
 
     /// Moves past offsets that hold no record for us: transaction markers, and aborted records.
     pub fn skip_to(&mut self, source: usize, partition: u32, offset: u64) {
-        if let Some(cursor) = self.sources[source].cursors.get_mut(&partition) {
+        let Source { cursors, held, .. } = &mut self.sources[source];
+        if let Some(cursor) = cursors.get_mut(&partition).filter(|_| !held.contains_key(&partition)) {
             cursor.next = cursor.next.max(offset);
         }
     }

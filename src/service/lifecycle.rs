@@ -15,6 +15,7 @@ use super::dispatch::{Dispatch, Feed};
 use super::node::{Node, Phase};
 use super::{checkpoints, ownership, restore, shards, sources, survey, topics};
 use crate::config::Settings;
+use crate::formats::Decoder;
 use crate::kafka::{Admin, Connection, EmbeddedBroker};
 use crate::store::StateFolder;
 use crate::telemetry::{Metrics, Throttle};
@@ -52,6 +53,10 @@ impl Service {
     /// `address` is where other instances reach this one. With `embedded` it runs its own broker and keeps nothing.
     pub fn start(settings: Settings, address: String, embedded: bool) -> Result<Arc<Self>> {
         let dispatch = Dispatch::new(&settings.providers)?;
+        // A mistake in a mapping or schema file is told at once, and not when Kafka first answers.
+        for source in &settings.sources {
+            Decoder::new(source.clone(), &settings.avro)?;
+        }
         let mut connection = Connection::new(&settings.kafka)?;
         if embedded {
             // It must outlast every client, and they last as long as the process.

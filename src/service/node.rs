@@ -14,6 +14,7 @@ use super::clock::WallClock;
 use super::lifecycle::Failure;
 use crate::config::Settings;
 use crate::engine::{Driver, Engine, Status};
+use crate::formats::AvroCommands;
 use crate::kafka::{Admin, Connection, Pending, Receipt, TopicInfo, Writer};
 use crate::model::{Batches, Decision, Entry, TopicId};
 use crate::store::StateFolder;
@@ -56,6 +57,8 @@ pub struct Node {
     pub(super) journal: Writer,
     /// For commands, findings and rejections. A backlog of journal records does not hold them up.
     pub(super) output: Writer,
+    /// Without it, commands are JSON.
+    pub(super) avro_commands: Option<AvroCommands>,
     pub(super) failure: Failure,
     /// Counts changes of ownership, so that threads can notice one cheaply.
     pub(super) rebalances: AtomicU64,
@@ -133,6 +136,7 @@ impl Node {
             journal_id: journal.id,
             journal: writer()?,
             output: writer()?,
+            avro_commands: AvroCommands::new(&settings.avro, &connection.names.commands)?,
             rebalances: AtomicU64::new(0),
             waiting: Mutex::default(),
             phase: AtomicU8::new(Phase::Running as u8),

@@ -34,14 +34,18 @@ impl<P> Output<P> {
 
     pub fn command(&mut self, command: &Command<'_>) {
         self.buffer.clear();
-        command.write_json(&mut self.buffer);
-        self.node.output.send(
-            &self.node.connection.names.commands,
-            None,
-            Some(command.subject),
-            &self.buffer,
-            &self.receipt,
-        );
+        let header = match &self.node.avro_commands {
+            Some(avro) => avro.write(command, &mut self.buffer),
+            None => {
+                command.write_json(&mut self.buffer);
+                None
+            }
+        };
+        let (writer, topic) = (&self.node.output, &self.node.connection.names.commands);
+        match header {
+            Some(header) => writer.send_with_header(topic, command.subject, header, &self.buffer, &self.receipt),
+            None => writer.send(topic, None, Some(command.subject), &self.buffer, &self.receipt),
+        }
         self.commands.with_label_values(&[command.command_type(), command.reason()]).inc();
     }
 

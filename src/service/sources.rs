@@ -14,7 +14,7 @@ use super::intake::{Cursor, Intake, Outlet, Survey};
 use super::node::{Node, Phase};
 use super::output::Output;
 use super::survey::Surveys;
-use crate::formats::Input;
+use crate::formats::{Input, Unavailable};
 use crate::kafka::{Commit, Polled, Reader};
 use crate::model::{Entry, Finding, Rejection, Time, TopicId};
 use crate::telemetry::Throttle;
@@ -77,7 +77,7 @@ impl Outlet for Output<Cursors> {
 
 impl SourceReader {
     pub fn new(node: Arc<Node>, surveys: Surveys) -> Result<Self> {
-        let mut intake = Intake::new(&node.settings.sources, node.shard_count());
+        let mut intake = Intake::new(&node.settings.sources, &node.settings.avro, node.shard_count())?;
         // Only at start, so that instances with different files do not change the rules at each rebalance.
         intake.push(&Entry::Rules(Box::new(node.settings.rules.clone())));
         Ok(Self {
@@ -120,8 +120,13 @@ impl SourceReader {
                 Polled::Record(record) => {
                     let input =
                         Input { value: record.value(), headers: &record.headers(), timestamp: record.timestamp() };
-                    if let Some(source) = self.source_of(record.topic()) {
-                        self.intake.take(source, record.partition(), record.offset(), input, &mut self.output);
+                    if let Some(source) = self.source_of(record.topic())
+                        && self
+                            .intake
+                            .take(source, record.partition(), record.offset(), input, &mut self.output)
+                            .is_err()
+                    {
+                        self.reader.remove(record.topic(), record.partition())?;
                     }
                     continue;
                 }
@@ -150,10 +155,25 @@ impl SourceReader {
 
     fn reopen(&mut self, source: usize, partition: u32) -> Result<()> {
         self.skip_markers();
+        // The reader has already left a partition with a held record, at a position just past it.
+        let is_held = self.intake.held().any(|held| (held.0, held.1) == (source, partition));
         let cursor = self.intake.close(source, partition);
-        self.closed_at.extend(cursor.map(|cursor| ((source, partition), cursor.next)));
+        self.closed_at.extend(cursor.map(|cursor| ((source, partition), cursor.next + u64::from(is_held))));
         self.opening.insert((source, partition), (Instant::now(), cursor));
-        self.reader.remove(self.topic(source), partition)
+        if is_held { Ok(()) } else { self.reader.remove(self.topic(source), partition) }
+    }
+
+    fn retry_held(&mut self) -> Result<()> {
+        for (source, partition, offset) in self.intake.held().collect::<Vec<_>>() {
+            match self.intake.retry(source, partition, &mut self.output) {
+                Ok(()) => self.reader.add(self.topic(source), partition, offset + 1)?,
+                Err(Unavailable::Outage(cause)) if self.trouble.allows() => {
+                    warn!(topic = self.topic(source), partition, offset, "the source is paused: {cause}; trying again");
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
     }
 
     fn tick(&mut self) -> Result<()> {
@@ -167,6 +187,7 @@ impl SourceReader {
             self.intake.note(survey);
             self.follow_ownership()?;
         }
+        self.retry_held()?;
         if self.intake.awaits_records() {
             self.skip_markers();
         }

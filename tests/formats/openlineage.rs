@@ -62,3 +62,14 @@ fn only_run_events_count() {
     read(&json!({"eventType": "COMPLETE", "run": {}})).assert_rejected("`run.runId` is missing");
     read(&json!({"type": "run.completed", "run_id": "r1"})).assert_rejected("not an OpenLineage event");
 }
+
+#[test]
+fn the_jobs_owner_is_the_actor_by_setting() {
+    let mut start = event("START", json!({}));
+    start["job"]["facets"] = json!({"ownership": {"owners": [{"name": "team:data"}]}});
+    assert_eq!(read(&start).only().get("actor_id"), None);
+    assert_eq!(
+        Source::new("format = 'openlineage'\nactor = 'owner'").json(&json!([start])).only()["actor_id"],
+        "team:data"
+    );
+}

@@ -19,18 +19,25 @@ pub struct Outcome {
     pub rejections: Vec<String>,
     pub ignored: Vec<String>,
     pub findings: Vec<(FindingKind, String)>,
+    pub outage: Option<String>,
 }
 
 impl Source {
     /// `settings` is what follows the topic in its `[[sources]]` table.
     pub fn new(settings: &str) -> Self {
-        let settings = Settings::parse(&format!("[[sources]]\ntopic = 'in'\n{settings}"), Path::new(""), &[]).unwrap();
-        Self(Decoder::new(settings.sources[0].clone()))
+        Self::try_new(Path::new(""), settings).unwrap()
+    }
+
+    pub fn try_new(folder: &Path, settings: &str) -> Result<Self, String> {
+        let settings = Settings::parse(&format!("[[sources]]\ntopic = 'in'\n{settings}"), folder, &[]);
+        let decoder = settings.and_then(|settings| Decoder::new(settings.sources[0].clone(), &settings.avro));
+        decoder.map(Self).map_err(|error| format!("{error:#}"))
     }
 
     pub fn read(&mut self, input: Input<'_>) -> Outcome {
         let mut outcome = Outcome::default();
-        self.0.decode(input, &mut |decoded| outcome.take(decoded));
+        outcome.outage =
+            self.0.decode_patiently(input, &mut |decoded| outcome.take(decoded)).err().map(|it| it.to_string());
         outcome
     }
 
@@ -153,4 +160,30 @@ pub fn json_lines(records: &[Value]) -> String {
 pub fn grant(run_id: &str, grant_id: &str, time: &str) -> Value {
     json!({"type": "grant.issued", "time": time, "run_id": run_id, "grant_id": grant_id, "provider": "vault",
         "credential_ref": format!("ref-{grant_id}"), "actor_id": "u1"})
+}
+
+impl Outcome {
+    /// In short: each event as `TYPE FIELD=VALUE…`, then `finding`, `ignored` or `rejected` for each of those.
+    pub fn summary(&self) -> String {
+        assert_eq!(self.outage, None);
+        let brief = |event: Value| {
+            let fields = event.as_object().unwrap().iter().filter(|(name, _)| *name != "type");
+            fields
+                .fold(event["type"].to_string(), |all, (name, value)| format!("{all} {name}={value}"))
+                .replace('"', "")
+        };
+        let others =
+            [("finding", self.findings.len()), ("ignored", self.ignored.len()), ("rejected", self.rejections.len())];
+        let others = others.into_iter().flat_map(|(word, count)| vec![word.to_owned(); count]);
+        self.flat().into_iter().map(brief).chain(others).collect::<Vec<_>>().join("; ")
+    }
+}
+
+/// Tries again, as intake does, until the outage is over.
+pub fn after_outage(mut read: impl FnMut() -> Outcome) -> Outcome {
+    let attempts = std::iter::repeat_with(|| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        read()
+    });
+    attempts.take(600).find(|outcome| outcome.outage.is_none()).expect("the outage never ended")
 }

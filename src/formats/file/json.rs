@@ -2,10 +2,11 @@
 
 use std::io::{self, BufRead, Read};
 
-use super::{MAX_RECORD_BYTES, too_large};
+use crate::formats::{MAX_RECORD_BYTES, too_large};
 
 /// A longer line is read in pieces, so that a whole array on one line needs no more memory than its largest object.
 const PIECE_BYTES: u64 = 1024 * 1024;
+const JWT_START: &[u8] = b"eyJ";
 
 pub struct JsonRecords<R> {
     file: R,
@@ -62,6 +63,16 @@ impl<R: BufRead> JsonRecords<R> {
                 b'[' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
                 // Files that were joined keep their byte-order marks.
                 _ if self.piece[self.scanned..].starts_with("\u{feff}".as_bytes()) => self.scanned += 2,
+                // A saved stream of server-sent events.
+                _ if self.piece[self.scanned..].starts_with(b"data:") => self.scanned += 4,
+                // A JWT is the one record that is not an object. In an array it has quotes.
+                b'"' if self.piece[self.scanned + 1..].starts_with(JWT_START) => {}
+                _ if self.piece[self.scanned..].starts_with(JWT_START) => {
+                    let rest = &self.piece[self.scanned..];
+                    let length = rest.iter().position(|byte| b"\"\r\n ".contains(byte)).unwrap_or(rest.len());
+                    self.scanned = self.piece.len().min(self.scanned + length + 1);
+                    return Ok(Some((line, Ok(&rest[..length]))));
+                }
                 _ => {
                     while !self.piece.ends_with(b"\n") && self.read_piece()? {}
                     self.scanned = self.piece.len();
@@ -123,6 +134,7 @@ mod tests {
             "{\"n\":1}\n{\"n\":2}",
             "\r\n{\"n\":1}\r\n\r\n  {\"n\":2}  \r\n",
             "{\"n\":1}\r{\"n\":2}\r",
+            "data: {\"n\":1}\n\ndata:{\"n\":2}\n",
             "{\"n\":1} {\"n\":2}\n",
             "{\"n\":1},\n{\"n\":2},\n",
             "[{\"n\":1},{\"n\":2}]",

@@ -1,0 +1,67 @@
+//! `runbound inspect`
+
+use std::io::{self, BufWriter};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::{SettingsArgs, input};
+use crate::audit::Inspection;
+use crate::config::{Format, Settings, SourceSettings};
+use crate::formats::Decoder;
+use crate::kafka::Connection;
+
+/// Show what each record of a file or topic becomes, or why it is ignored or rejected
+///
+/// Prints JSON Lines, and a count on stderr. Nothing is sent, stored or committed. Exits 1 if a record was rejected.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  runbound inspect keycloak=admin-events.json\n  \
+                        runbound inspect --topic ci.builds --format builds.toml --last 20")]
+pub struct Args {
+    /// A file of records, `-` for stdin, FORMAT=FILE, or TOPIC=FILE for that source's settings
+    #[arg(value_name = "FILE", required_unless_present = "topic", conflicts_with = "topic")]
+    files: Vec<String>,
+    /// Read this topic up to its present end, with its source's settings if it has any
+    #[arg(long)]
+    topic: Option<String>,
+    /// native, openlineage, keycloak, okta, ssf, cdevents, tekton, a2a, or a mapping file
+    #[arg(long)]
+    format: Option<Format>,
+    /// Read only this many records from the end of each partition
+    #[arg(long, value_name = "COUNT", conflicts_with = "files")]
+    last: Option<u64>,
+    /// Kafka's bootstrap servers, separated by commas [default: localhost:9092]
+    #[arg(long, env = "RUNBOUND_BROKERS", value_name = "LIST")]
+    brokers: Option<String>,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut settings = args.settings.load()?;
+    settings.kafka.brokers = args.brokers.unwrap_or(settings.kafka.brokers);
+    let mut inspection = Inspection::new(BufWriter::new(io::stdout().lock()));
+    if let Some(topic) = &args.topic {
+        let decoder = Decoder::new(source_for(topic, args.format.clone(), &settings)?, &settings.avro)?;
+        inspection.topic(&Connection::new(&settings.kafka)?, topic, args.last, decoder)?;
+    }
+    for argument in &args.files {
+        inspection.file(input::open(argument, args.format.as_ref(), &settings)?)?;
+    }
+    match inspection.finish() {
+        Ok(tally) => {
+            eprintln!("{tally}");
+            Ok(ExitCode::from(u8::from(tally.rejected > 0)))
+        }
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
+        Err(error) => Err(error).context("cannot write the result"),
+    }
+}
+
+fn source_for(topic: &str, format: Option<Format>, settings: &Settings) -> Result<SourceSettings> {
+    Ok(match (settings.source_named(topic).cloned(), format) {
+        (Some(source), None) => source,
+        (Some(source), Some(format)) => SourceSettings { format, ..source },
+        (None, format) => SourceSettings { topic: topic.into(), ..settings.source_like(format.unwrap_or_default())? },
+    })
+}

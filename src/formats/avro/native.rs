@@ -1,0 +1,91 @@
+//! runbound's own events in Avro: a flat record, or a CloudEvent's attributes with a `data` record.
+
+use std::ops::Range;
+
+use super::datum::{Cursor, Json, Malformed};
+use super::plan::{Member, Node, Plan};
+use crate::formats::draft::{Draft, Raw};
+use crate::formats::{native, secrets};
+use crate::model::Field;
+
+/// The members that are not null. Strings stay where they are, and only the rest becomes JSON.
+pub struct Record<'a> {
+    entries: Vec<Entry<'a>>,
+    json: Json,
+}
+
+struct Entry<'a> {
+    member: &'a Member,
+    in_data: bool,
+    value: Piece<'a>,
+}
+
+enum Piece<'a> {
+    Text(&'a str),
+    Json(Range<usize>),
+}
+
+impl<'a> Record<'a> {
+    /// `None` if the datum is something other than a record, such as an array of them.
+    pub fn read(plan: &'a Plan, datum: &'a [u8]) -> Result<Option<Self>, Malformed> {
+        let mut cursor = Cursor::new(plan, datum);
+        let Node::Record(members) = cursor.branch(plan.root)? else { return Ok(None) };
+        let mut record = Self { entries: Vec::with_capacity(24), json: Json::default() };
+        record.gather(members, false, &mut cursor)?;
+        cursor.end().map(|()| Some(record))
+    }
+
+    fn gather(&mut self, members: &'a [Member], in_data: bool, cursor: &mut Cursor<'a>) -> Result<(), Malformed> {
+        for member in members {
+            match cursor.branch(member.node)? {
+                Node::Null => {}
+                Node::Record(members) if member.field == Some(Field::data) && !in_data => {
+                    self.gather(members, true, cursor)?;
+                }
+                node => {
+                    let value = self.piece(node, cursor)?;
+                    self.entries.push(Entry { member, in_data, value });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn piece(&mut self, node: &'a Node, cursor: &mut Cursor<'a>) -> Result<Piece<'a>, Malformed> {
+        let before = *cursor;
+        if let Node::String | Node::Bytes(None) = node
+            && let Ok(text) = str::from_utf8(cursor.bytes(None)?)
+        {
+            return Ok(Piece::Text(text));
+        }
+        *cursor = before;
+        let start = self.json.text.len();
+        cursor.write(node, &mut self.json, 0)?;
+        Ok(Piece::Json(start..self.json.text.len()))
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.json.damaged
+    }
+
+    pub fn draft<'d>(&'d self, headers: &[(&str, &'d [u8])]) -> Draft<'d> {
+        let mut draft = Draft::new();
+        draft.was_encoded = secrets::may_occur(self.json.text.as_bytes());
+        for Entry { member, in_data, value } in &self.entries {
+            let raw @ (Raw::Text(text) | Raw::Json(text)) = match value {
+                Piece::Text(text) => Raw::Text(text),
+                Piece::Json(range) => Raw::Json(&self.json.text[range.clone()]),
+            };
+            draft.was_encoded |= secrets::may_start(text.as_bytes());
+            match member.field {
+                Some(Field::data) if !in_data => native::read_data(text, &mut draft),
+                Some(field) if !(*in_data && field.is_attribute()) => draft.set(field, raw),
+                // Beside `data`, other names are CloudEvents extensions and not mistakes.
+                _ if !in_data && draft.get(Field::specversion).is_some() => {}
+                _ => draft.set_unknown(member.name.as_str().into(), text),
+            }
+        }
+        native::read_attributes(headers, &mut draft);
+        draft
+    }
+}

@@ -1,0 +1,60 @@
+//! A Kafka record written as JSON, so that a file can hold its headers: `kcat -J`, or `{"headers": {…}, "value": …}`.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::formats::{Input, unquote};
+use crate::model::Time;
+
+static TELLTALES: LazyLock<[Finder; 2]> = LazyLock::new(|| ["\"headers\"", "\"payload\""].map(Finder::new));
+
+/// Any other member makes it an event that merely has a `payload` or `headers`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dump<'a> {
+    #[serde(default)]
+    headers: Value,
+    #[serde(borrow, alias = "payload")]
+    value: Option<&'a RawValue>,
+    #[serde(alias = "timestamp")]
+    ts: Option<i64>,
+    offset: Option<IgnoredAny>,
+    #[serde(rename = "topic")]
+    _topic: Option<IgnoredAny>,
+    #[serde(rename = "partition")]
+    _partition: Option<IgnoredAny>,
+    #[serde(rename = "key")]
+    _key: Option<IgnoredAny>,
+    #[serde(rename = "tstype")]
+    _timestamp_type: Option<IgnoredAny>,
+    #[serde(rename = "broker")]
+    _broker: Option<IgnoredAny>,
+}
+
+impl<'a> Dump<'a> {
+    pub fn recognise(record: &'a [u8]) -> Option<Self> {
+        TELLTALES.iter().find_map(|telltale| telltale.find(record))?;
+        serde_json::from_slice(record).ok().filter(|dump: &Self| !dump.headers.is_null() || dump.offset.is_some())
+    }
+
+    pub fn as_input<T>(&self, read: impl FnOnce(Input<'_>) -> T) -> T {
+        fn header<'h>(name: &'h str, value: &'h Value) -> Option<(&'h str, &'h [u8])> {
+            Some((name, value.as_str()?.as_bytes()))
+        }
+        let headers: Vec<_> = match &self.headers {
+            Value::Object(named) => named.iter().filter_map(|(name, value)| header(name, value)).collect(),
+            Value::Array(flat) => flat.chunks_exact(2).filter_map(|it| header(it[0].as_str()?, &it[1])).collect(),
+            _ => Vec::new(),
+        };
+        let json = self.value.map_or("", RawValue::get);
+        let value = unquote(json).unwrap_or(Cow::Borrowed(json));
+        let timestamp = self.ts.filter(|millis| *millis > 0).map(Time::from_millis);
+        read(Input { value: value.as_bytes(), headers: &headers, timestamp })
+    }
+}
