@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
+use super::limits::MAX_ACTIONS;
 use super::run::Run;
 use crate::model::{FindingKind, Loss, Text, Time};
 
@@ -16,11 +17,20 @@ pub struct Actions {
     last_opened: Option<Time>,
 }
 
+impl Actions {
+    pub fn len(&self) -> usize {
+        self.open.len() + self.confirmed.len()
+    }
+}
+
 impl Run {
     pub fn start_action(&mut self, action_id: Text, time: Time, cx: &mut Context) {
         self.note_activity(None, time, cx);
         let actions = self.actions.get_or_insert_default();
-        if actions.confirmed.contains(&action_id) || !actions.open.insert(action_id) {
+        if actions.open.len() == MAX_ACTIONS
+            || actions.confirmed.contains(&action_id)
+            || !actions.open.insert(action_id)
+        {
             return;
         }
         actions.last_opened = Some(cx.now());
@@ -30,6 +40,9 @@ impl Run {
     pub fn confirm_action(&mut self, action_id: Text) {
         let actions = self.actions.get_or_insert_default();
         actions.open.remove(&action_id);
+        if actions.confirmed.len() == MAX_ACTIONS {
+            actions.confirmed.pop_first();
+        }
         actions.confirmed.insert(action_id);
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, World};
+use super::limits::MAX_STEPS;
 use super::run::Run;
 use super::terms::{SharedTerms, Terms};
 use crate::model::{
@@ -75,7 +76,13 @@ impl Run {
     }
 
     pub fn is_live(&self) -> bool {
-        self.attempts.iter().rev().any(|attempt| self.end_of(attempt.number).is_none())
+        self.attempts[self.surely_ended()..].iter().rev().any(|attempt| self.end_of(attempt.number).is_none())
+    }
+
+    /// How many of the lowest attempts one ending covers, so that a long history of retries is not searched.
+    fn surely_ended(&self) -> usize {
+        let latest = self.endings.iter().rfind(|ending| ending.first == 0);
+        latest.map_or(0, |ending| self.attempts.partition_point(|attempt| attempt.number <= ending.last))
     }
 
     /// How the run ended, if none of its attempts lives.
@@ -160,7 +167,13 @@ impl Run {
             deadline: event.task_expires_at.unwrap_or(Time::NEVER),
             heartbeat_timeout: event.heartbeat_timeout_seconds.map_or(Span::ZERO, |timeout| timeout.0),
         };
-        if let Some(lower) = event.attempt.and_then(|attempt| attempt.checked_sub(1)) {
+        // Nearly every run is attempt 1 alone, and spares itself the record that attempt 0 is over.
+        let lower = match event.attempt {
+            Some(0) => self.attempt(1).filter(|next| next.started).map(|_| 0),
+            Some(number) => Some(number - 1),
+            None => self.attempt(0).map(|_| 0),
+        };
+        if let Some(lower) = lower {
             self.end_attempts(0..=lower, Grounds { reason: Reason::AttemptSuperseded, cause: cause() }, cx);
         }
         if self.terms.as_ref().is_none_or(|terms| number < terms.attempt) {
@@ -214,10 +227,16 @@ impl Run {
         if !simultaneous.any(|known| known.attempt == step.attempt) {
             waits.insert(place, step);
         }
+        if waits.len() > MAX_STEPS {
+            waits.remove(0);
+        }
     }
 
     pub fn cancel(&mut self, step: Step) {
-        if self.cancellation(self.attempt_of_step(&step)).is_none_or(|first| first.cause.time != step.cause.time) {
+        // A later one matters only if a start that is still unread puts it in another attempt than the first.
+        let has_room = self.steps.as_ref().is_none_or(|steps| steps.cancellations.len() < MAX_STEPS);
+        let first = self.cancellation(self.attempt_of_step(&step));
+        if first.is_none_or(|first| has_room && first.cause.time != step.cause.time) {
             self.steps.get_or_insert_default().cancellations.push(step);
         }
     }
@@ -230,10 +249,10 @@ impl Run {
         self.steps.as_ref()?.cancellations.iter().find(|step| self.attempt_of_step(step) == attempt)
     }
 
-    /// The attempt's last wait before `time` and its first from then on, each with its resumption or [`Time::NEVER`].
+    /// The attempt's last wait up to `time` and its first after that, each with its resumption or [`Time::NEVER`].
     pub fn waits_around(&self, attempt: u32, time: Time) -> impl Iterator<Item = (&Step, Time)> {
         let waits = self.steps.as_ref().map_or(&[][..], |steps| &steps.waits);
-        let (before, after) = waits.split_at(waits.partition_point(|wait| wait.cause.time < time));
+        let (before, after) = waits.split_at(waits.partition_point(|wait| wait.cause.time <= time));
         let is_own = move |wait: &&Step| self.attempt_of_step(wait) == attempt;
         before.iter().rfind(is_own).into_iter().chain(after.iter().find(is_own)).map(move |wait| {
             let mut later = self.amendments_after(wait.cause.time - Span::TICK).iter();
@@ -292,13 +311,16 @@ impl Run {
     /// Ends the attempts whose time is up, and returns when the next one's will be.
     pub fn enforce_limits(&mut self, cx: &mut Context) -> Time {
         let mut next = Time::NEVER;
-        for place in 0..self.attempts.len() {
+        for place in self.surely_ended()..self.attempts.len() {
             let number = self.attempts[place].number;
             if self.end_of(number).is_some() {
                 continue;
             }
             let (due, reason, timer) = self.limit(&self.attempts[place], cx.world);
-            if cx.is_due(due) {
+            // Under `max_silence` a child's start is a sign of life, and it is read on the child's shard.
+            let children_count = timer == Timer::Silence && self.heartbeat_timeout(number).is_none();
+            let certain = if children_count { cx.once_all_shards_reach(due) } else { due };
+            if cx.is_due(certain) {
                 let grounds = cx.timer_grounds(reason, timer, due);
                 // A cancellation is the orchestrator's own doing, so it needs no telling.
                 if timer != Timer::CancelGrace {
@@ -306,7 +328,7 @@ impl Run {
                 }
                 self.end_attempts(number..=number, grounds, cx);
             } else {
-                next = next.min(due);
+                next = next.min(certain);
             }
         }
         next

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::changes::{Hit, What};
 use super::context::Context;
+use super::limits::MAX_REDUNDANT_CHANGES;
 use super::run::Run;
 use super::table::{Key, Row};
 use crate::model::{Answer, Grounds, Loss, Order, Reason, RecordId, Rules, Shown, Text, Time, Timer};
@@ -127,12 +128,25 @@ impl Run {
         let bears = match hit.change.what {
             What::Authorization { .. } | What::RenewalFailed { .. } => true,
             What::Incident { .. } if hit.released <= self.started_at().min(self.grants.earliest()) => false,
-            _ => !self.losses_by(&hit, None, rules).is_empty(),
+            _ => self.losses_by(&hit, None, rules).first().is_some_and(|loss| !self.can_spare(&hit, loss, rules)),
         };
         if bears {
             self.authority.get_or_insert_default().hits.push(hit);
         }
         bears
+    }
+
+    /// Whether a run that keeps many changes already has this loss by another. A reauthorization that turns out to lie
+    /// between the two makes it meet the remembered changes again.
+    fn can_spare(&self, hit: &Hit, loss: &Loss, rules: &Rules) -> bool {
+        let covers = |known: Loss| {
+            (known.reason, &known.provider, known.until) == (loss.reason, &loss.provider, loss.until)
+                && known.from <= loss.from
+        };
+        self.hits().len() >= MAX_REDUNDANT_CHANGES
+            && !self.inherits()
+            && !hit.change.what.is_lasting()
+            && self.hits().iter().flat_map(|known| self.losses_by(known, None, rules)).any(covers)
     }
 
     /// What a change takes from the run, by its terms at the change's time. `also` counts as one of its actors.
@@ -230,19 +244,12 @@ impl Run {
     /// Its own losses and its parents', earliest first.
     pub fn losses(&self, rules: &Rules) -> Vec<Loss> {
         let mut losses = self.inherited_losses().to_vec();
-        for hit in self.hits().iter().filter(|hit| !self.is_parents(hit)) {
+        for hit in self.hits().iter().filter(|hit| !self.leaves_to_parent(hit.change.digest)) {
             losses.extend(self.losses_by(hit, None, rules));
         }
         self.expiries(&mut losses);
         losses.sort_by_key(|loss| loss.from);
         losses
-    }
-
-    /// A change that hits both a child and the parent on whose authority it runs is the parent's to answer.
-    pub fn is_parents(&self, hit: &Hit) -> bool {
-        self.inherited_losses()
-            .iter()
-            .any(|loss| loss.change.as_ref().is_some_and(|(digest, _)| *digest == hit.change.digest))
     }
 
     /// Asks the run to reauthorize (A5) or has it stopped, where its losses call for that. Returns when to look again.

@@ -119,7 +119,7 @@ impl What {
     }
 
     /// Whether it also bears on runs that begin after it.
-    fn is_lasting(&self) -> bool {
+    pub fn is_lasting(&self) -> bool {
         self.pairing_key().is_some() || matches!(self, Self::Authorization { .. })
     }
 }

@@ -1,6 +1,6 @@
 //! Rule R7. Parent and child may be on different shards, so all that passes between them is a message.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,25 +8,34 @@ use serde::{Deserialize, Serialize};
 use super::attempts::EVERY_ATTEMPT;
 use super::context::Context;
 use super::run::Run;
-use crate::model::{Cause, Grounds, Inheritance, Loss, Reason, RunNews, Text, Tie, Time};
+use crate::model::{Cause, Grounds, Inheritance, Loss, MAX_HOPS, Reason, RunNews, Text, Tie, Time};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Kin {
     pub parent: Option<Parent>,
     children: BTreeMap<Text, Child>,
+    /// Children of an ended attempt, by when the next attempt's start will have been awaited long enough.
+    settling: BTreeSet<(Time, Text)>,
+    /// All children are judged again only when this changes.
+    judged_on: Option<Footing>,
     last_child_start: Option<Time>,
     /// What the children were last told.
     passed_on: Inheritance,
+    /// How many generations the inheritance now being judged has come down.
+    generations: u16,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Parent {
     pub run_id: Text,
     pub tie: Tie,
-    /// The parent has this run on its list, or soon will.
-    listed: bool,
-    /// `None` until the parent's shard has answered.
-    inheritance: Option<Inheritance>,
+    /// Since when the parent has had this run on its list, or soon will.
+    listed: Option<Time>,
+    /// The parent has answered for itself and all of its own parents.
+    heard: bool,
+    /// One of this run's losses came back to it, so it is among its own ancestors.
+    in_cycle: bool,
+    inheritance: Inheritance,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,6 +43,16 @@ struct Child {
     time: Time,
     arrival: Time,
     tie: Tie,
+    answered: bool,
+}
+
+/// What a parent's verdict on a child rests on.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Footing {
+    endings: usize,
+    attempts: usize,
+    starts: usize,
+    awaits_parent: bool,
 }
 
 /// The child's side.
@@ -47,28 +66,39 @@ impl Run {
     }
 
     pub fn is_tied(&self) -> bool {
-        self.parent().is_some_and(|parent| parent.listed)
+        self.parent().is_some_and(|parent| parent.listed.is_some())
+    }
+
+    pub fn awaits_parent(&self) -> bool {
+        self.parent().is_some_and(|parent| parent.listed.is_some() && !parent.heard)
     }
 
     pub fn inherits(&self) -> bool {
         self.parent().is_some_and(|parent| parent.tie == Tie::LifetimeAndAuthority)
     }
 
-    pub fn inheritance(&self) -> Option<&Inheritance> {
-        self.parent()?.inheritance.as_ref()
-    }
-
     pub fn inherited_actor(&self) -> Option<&Text> {
-        self.inheritance()?.actor_id.as_ref()
+        self.parent()?.inheritance.actor_id.as_ref()
     }
 
     pub fn inherited_losses(&self) -> &[Loss] {
-        self.inheritance().map_or(&[], |inheritance| &inheritance.losses)
+        self.parent().map_or(&[], |parent| &parent.inheritance.losses)
+    }
+
+    /// A change that hits both a child and the parent on whose authority it runs is the parent's to answer. In a cycle
+    /// each would leave it to the other for ever.
+    pub fn leaves_to_parent(&self, digest: u64) -> bool {
+        let is_same = |loss: &Loss| loss.change.as_ref().is_some_and(|(known, _)| *known == digest);
+        self.parent().is_some_and(|parent| !parent.in_cycle && parent.inheritance.losses.iter().any(is_same))
     }
 
     /// `due`, put off while a parent's shard may still bring the event that lifts a loss.
     pub fn once_parents_reach(&self, due: Time, cx: &mut Context) -> Time {
-        if self.inherits() { cx.once_all_shards_reach(due) } else { due }
+        let Some(parent) = self.parent().filter(|_| self.inherits() && due != Time::MIN) else { return due };
+        match parent.listed.filter(|_| !parent.heard) {
+            Some(listed) => cx.once_relayed(due.max(listed + cx.world.rules.settle), MAX_HOPS),
+            None => cx.once_relayed(due, parent.inheritance.depth),
+        }
     }
 
     pub fn set_parent(&mut self, run_id: Text, detached: bool, has_no_actor: bool, cx: &mut Context) {
@@ -79,16 +109,21 @@ impl Run {
         };
         if self.parent().is_none_or(|known| known.run_id != run_id || known.tie != tie) {
             self.leave_parent(cx);
-            self.kin.get_or_insert_default().parent = Some(Parent { run_id, tie, listed: false, inheritance: None });
+            let inheritance = Inheritance::default();
+            self.kin.get_or_insert_default().parent =
+                Some(Parent { run_id, tie, listed: None, heard: false, in_cycle: false, inheritance });
         }
     }
 
     pub fn announce_to_parent(&mut self, cx: &mut Context) {
+        if self.parent().is_none() {
+            return;
+        }
         let (child, time) = (self.id.clone(), self.started_at());
-        let Some(parent) = self.parent_mut() else { return };
+        let parent = self.parent_mut().expect("it has one");
         cx.tell_run(&parent.run_id, RunNews::ChildStarted { child, time, tie: parent.tie });
-        if parent.tie != Tie::Detached && !parent.listed {
-            (parent.listed, parent.inheritance) = (true, None);
+        if parent.tie != Tie::Detached && parent.listed.is_none() {
+            (parent.listed, parent.heard) = (Some(cx.now()), false);
             cx.desk.tied_children += 1;
             cx.desk.ping(&cx.world.clock, cx.effects);
         }
@@ -98,16 +133,26 @@ impl Run {
         if self.is_tied() {
             let child = self.id.clone();
             let parent = self.parent_mut().expect("it is tied");
-            parent.listed = false;
+            parent.listed = None;
             cx.desk.tied_children -= 1;
             cx.tell_run(&parent.run_id, RunNews::ChildEnded { child });
         }
     }
 
-    pub fn inherit(&mut self, mut inheritance: Inheritance) {
+    /// Whether news from this run is from its parent. The start of an earlier attempt may have named another since.
+    pub fn is_child_of(&self, run_id: &Text) -> bool {
+        self.parent().is_some_and(|parent| parent.run_id == run_id && parent.tie != Tie::Detached)
+    }
+
+    pub fn inherit(&mut self, mut inheritance: Inheritance, complete: bool, generations: u16) {
+        let sent = inheritance.losses.len();
         inheritance.losses.retain(|loss| loss.run_id != self.id);
-        if let Some(parent) = self.parent_mut() {
-            parent.inheritance = Some(inheritance);
+        let kin = self.kin.get_or_insert_default();
+        let Some(parent) = &mut kin.parent else { return };
+        parent.heard |= complete;
+        if parent.tie == Tie::LifetimeAndAuthority {
+            parent.in_cycle |= inheritance.losses.len() < sent;
+            (parent.inheritance, kin.generations) = (inheritance, generations);
         }
     }
 
@@ -135,14 +180,18 @@ impl Run {
         if tie == Tie::Detached {
             return;
         }
-        let child = Child { time, arrival: cx.now(), tie };
-        let Some(due) = self.judge_child(&id, &child, cx) else { return };
-        self.due = self.due.min(due);
         self.pass_on(&self.losses(&cx.world.rules), cx);
+        let child = Child { time, arrival: cx.now(), tie, answered: false };
+        self.kin.get_or_insert_default().children.insert(id.clone(), child);
+        if self.keeps_child(&id, cx) {
+            self.answer_child(&id, cx);
+        }
         let kin = self.kin.get_or_insert_default();
-        let inheritance = if tie == Tie::LifetimeAndAuthority { kin.passed_on.clone() } else { Inheritance::default() };
-        cx.tell_run(&id, RunNews::ParentAuthority(inheritance));
-        kin.children.insert(id, child);
+        self.due = self.due.min(kin.next_settled());
+        // The gate must wait for the full answer, but revocations need not.
+        if let Some(child) = kin.children.get(&id).filter(|child| !child.answered) {
+            cx.tell_run(&id, kin.news_for(child, &self.id, 0));
+        }
     }
 
     pub fn remove_child(&mut self, id: &Text) {
@@ -151,40 +200,80 @@ impl Run {
         }
     }
 
-    /// Ends the child if its parent's attempt has ended. Else returns when to look again.
-    fn judge_child(&self, id: &Text, child: &Child, cx: &mut Context) -> Option<Time> {
-        match self.belonging(None, child.time, child.arrival, &cx.world.rules).end {
-            Some((due, end)) if cx.is_due(due) => {
-                cx.tell_run(id, RunNews::ParentEnded { cause: end.cause.clone() });
-                None
-            }
-            pending => Some(pending.map_or(Time::NEVER, |(due, _)| due)),
+    /// Ends the child, now or after settling, if the attempt that it belongs to has ended. Else returns true.
+    fn keeps_child(&mut self, id: &Text, cx: &mut Context) -> bool {
+        let Some(child) = self.kin.as_ref().and_then(|kin| kin.children.get(id)) else { return false };
+        let Some((due, end)) = self.belonging(None, child.time, child.arrival, &cx.world.rules).end else {
+            return true;
+        };
+        if cx.is_due(due) {
+            cx.tell_run(id, RunNews::ParentEnded { parent: self.id.clone(), cause: end.cause.clone() });
+            self.remove_child(id);
+        } else {
+            self.kin.get_or_insert_default().settling.insert((due, id.clone()));
+        }
+        false
+    }
+
+    fn answer_child(&mut self, id: &Text, cx: &mut Context) {
+        let can_answer = !self.awaits_parent();
+        let kin = self.kin.get_or_insert_default();
+        if let Some(child) = kin.children.get_mut(id).filter(|child| can_answer && !child.answered) {
+            child.answered = true;
+            cx.tell_run(id, kin.news_for(&kin.children[id], &self.id, 0));
         }
     }
 
     fn pass_on(&mut self, losses: &[Loss], cx: &mut Context) {
         let actor_id = self.actor_id().or(self.inherited_actor()).cloned();
+        let depth = self.parent().map_or(0, |parent| parent.inheritance.depth).min(MAX_HOPS - 1) + 1;
         let Some(kin) = &mut self.kin else { return };
-        if kin.passed_on.actor_id != actor_id || kin.passed_on.losses != losses {
-            kin.passed_on = Inheritance { actor_id, losses: losses.to_vec() };
-            for (id, _) in kin.children.iter().filter(|(_, child)| child.tie == Tie::LifetimeAndAuthority) {
-                cx.tell_run(id, RunNews::ParentAuthority(kin.passed_on.clone()));
+        let generations = std::mem::take(&mut kin.generations).checked_add(1);
+        if kin.passed_on.actor_id != actor_id || kin.passed_on.losses != losses || kin.passed_on.depth != depth {
+            kin.passed_on = Inheritance { actor_id, losses: losses.to_vec(), depth };
+            // Attempts that disagree about a parent can close a cycle round news that none in it will call its own.
+            let Some(generations) = generations else { return };
+            for (id, child) in kin.children.iter().filter(|(_, child)| child.tie == Tie::LifetimeAndAuthority) {
+                cx.tell_run(id, kin.news_for(child, &self.id, generations));
             }
         }
     }
 
     /// Returns when to look again.
     pub fn judge_children(&mut self, losses: &[Loss], cx: &mut Context) -> Time {
-        let mut next = Time::NEVER;
         if !self.has_children() {
-            return next;
+            self.kin.iter_mut().for_each(|kin| kin.settling.clear());
+            return Time::NEVER;
         }
-        if !self.endings.is_empty() {
-            let mut children = std::mem::take(&mut self.kin.get_or_insert_default().children);
-            children.retain(|id, child| self.judge_child(id, child, cx).map(|due| next = next.min(due)).is_some());
-            self.kin.get_or_insert_default().children = children;
+        let (endings, attempts) = (self.endings.len(), self.attempts.len());
+        let starts = self.attempts.iter().filter(|attempt| attempt.started).count();
+        let footing = Footing { endings, attempts, starts, awaits_parent: self.awaits_parent() };
+        let kin = self.kin.get_or_insert_default();
+        let mut due = Vec::new();
+        if kin.judged_on.replace(footing) != Some(footing) {
+            kin.settling.clear();
+            due.extend(kin.children.keys().cloned());
         }
+        while cx.is_due(kin.next_settled())
+            && let Some((_, id)) = kin.settling.pop_first()
+        {
+            due.push(id);
+        }
+        due.retain(|id| self.keeps_child(id, cx));
         self.pass_on(losses, cx);
-        next
+        due.iter().for_each(|id| self.answer_child(id, cx));
+        self.kin.get_or_insert_default().next_settled()
+    }
+}
+
+impl Kin {
+    fn next_settled(&self) -> Time {
+        self.settling.first().map_or(Time::NEVER, |(due, _)| *due)
+    }
+
+    fn news_for(&self, child: &Child, parent: &Text, generations: u16) -> RunNews {
+        let inherits = child.tie == Tie::LifetimeAndAuthority;
+        let inheritance = if inherits { self.passed_on.clone() } else { Inheritance::default() };
+        RunNews::ParentAuthority { parent: parent.clone(), inheritance, complete: child.answered, generations }
     }
 }

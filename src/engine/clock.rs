@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Mark, Position, Rules, Span, Time, TopicId};
+use crate::model::{MAX_HOPS, Mark, Position, Reach, Rules, Span, Time, TopicId};
 
 const MAX_BLIND_STRETCHES: usize = 4096;
 
@@ -22,8 +22,8 @@ pub struct Clock {
     sources: BTreeMap<TopicId, Source>,
     source_missing: bool,
     blind: VecDeque<(Time, Time)>,
-    /// The watermark that each other shard last reported.
-    peers: BTreeMap<u32, Time>,
+    /// What each other shard last reported.
+    peers: BTreeMap<u32, Reach>,
     pub gap_open: bool,
     pub gap_acknowledged: Time,
     /// When runbound first started, if its sources no longer had their beginning then.
@@ -47,7 +47,10 @@ impl Clock {
             sources: BTreeMap::new(),
             source_missing: false,
             blind: VecDeque::new(),
-            peers: (0..shards).filter(|peer| *peer != shard).map(|peer| (peer, Time::MIN)).collect(),
+            peers: (0..shards)
+                .filter(|peer| *peer != shard)
+                .map(|peer| (peer, [Time::MIN; MAX_HOPS as usize]))
+                .collect(),
             gap_open: false,
             gap_acknowledged: Time::MIN,
             history_from: Time::MIN,
@@ -105,17 +108,23 @@ impl Clock {
         due <= self.reached
     }
 
-    pub fn hear(&mut self, peer: u32, watermark: Time) {
-        self.peers.entry(peer).and_modify(|heard| *heard = watermark.max(*heard));
+    pub fn hear(&mut self, peer: u32, reach: Reach) {
+        self.peers.entry(peer).and_modify(|heard| *heard = reach);
+    }
+
+    /// A shard that `relays` nothing from parents to children has nobody to wait for.
+    pub fn reach(&self, relays: bool) -> Reach {
+        std::array::from_fn(|hops| if relays && hops > 0 { self.horizon(hops as u8) } else { self.watermark })
     }
 
     pub fn peers(&self) -> impl Iterator<Item = u32> {
         self.peers.keys().copied()
     }
 
-    /// Every shard is known to have read this far.
-    pub fn horizon(&self) -> Time {
-        self.peers.values().copied().fold(self.watermark, Time::min)
+    /// All news from before this time that takes `hops` to get here has been read.
+    pub fn horizon(&self, hops: u8) -> Time {
+        let level = usize::from(hops.clamp(1, MAX_HOPS) - 1);
+        self.peers.values().map(|reach| reach[level]).fold(self.watermark, Time::min)
     }
 
     pub fn is_stale(&self, now: Time, rules: &Rules) -> bool {

@@ -52,6 +52,8 @@ pub struct World {
 pub struct Desk {
     pub shard: u32,
     pub shards: u32,
+    /// The highest that the journal has named.
+    pub engine_version: u32,
     messages_sent: u64,
     pinged_at: Time,
     /// Live children here. While there are any, the gate needs to know that other shards are fresh.
@@ -67,6 +69,7 @@ impl Desk {
         Self {
             shard,
             shards,
+            engine_version: 0,
             messages_sent: 0,
             pinged_at: Time::MIN,
             tied_children: 0,
@@ -118,8 +121,13 @@ impl Context<'_> {
 
     /// `due`, put off until every shard has read that far, since one of them may hold the news that changes the verdict.
     pub fn once_all_shards_reach(&mut self, due: Time) -> Time {
+        self.once_relayed(due, 1)
+    }
+
+    /// The same, for news that shards pass on in turn.
+    pub fn once_relayed(&mut self, due: Time, hops: u8) -> Time {
         let clock = &self.world.clock;
-        if clock.is_due(due) && clock.horizon() < due {
+        if clock.is_due(due) && clock.horizon(hops) < due {
             self.desk.ping(clock, self.effects);
             return clock.watermark + Span::TICK;
         }

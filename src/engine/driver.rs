@@ -8,6 +8,10 @@ use super::context::{Effects, Notice};
 use super::shard::{Engine, EngineState};
 use crate::model::{Command, Entry, Finding, Message, Origin, Record, Rules, Stream, Time, UnreadableRecord};
 
+/// Raise it with any release that may revoke where the one before did not. A new owner folds the journal in silence up
+/// to where the last one spoke, so such a revocation would otherwise be open with no command.
+pub const ENGINE_VERSION: u32 = 1;
+
 pub struct Driver {
     engine: Engine,
     progress: Progress,
@@ -78,6 +82,11 @@ impl Driver {
         self.begin(offset);
         for pair in record {
             let (origin, entry) = pair?;
+            if let Entry::EngineVersion(version) = entry
+                && version > ENGINE_VERSION
+            {
+                return Err(UnreadableRecord::Engine(version));
+            }
             self.apply(arrival, origin, entry, effects);
         }
         self.progress.running_hash = blake3::keyed_hash(&self.progress.running_hash, bytes).into();

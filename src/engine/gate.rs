@@ -1,14 +1,15 @@
 //! The gate: may this run have this credential now?
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, World};
 use super::grant_list::By;
 use super::grants::Death;
-use super::holds::Hold;
+use super::holds::Holds;
 use super::judge::Scope;
+use super::limits::{MAX_COUNTED_REQUESTS, MAX_UNREPORTED_RENEWALS};
 use super::run::Run;
 use super::table::Key;
 use super::terms::permits;
@@ -17,19 +18,24 @@ use crate::model::{
     RequestKey, Return, Term, Text, Time, encode,
 };
 
-const MAX_UNREPORTED: usize = 256;
-
 /// A run's dealings with brokers, beyond its grants.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Dealings {
     /// Confirmations that came before their grants.
-    pub early_deaths: BTreeMap<Text, Vec<Death>>,
-    pub holds: Vec<Hold>,
+    pub early_deaths: BTreeSet<(Text, Death)>,
+    pub holds: Holds,
     /// The allowed requests, if the run has a budget.
     counted: BTreeSet<Text>,
+    allowances: u32,
     spent: Amount,
     unreported: VecDeque<Renewal>,
     pub last_check: Option<(Time, Answer)>,
+}
+
+impl Dealings {
+    pub fn len(&self) -> usize {
+        self.early_deaths.len() + self.holds.len() + self.counted.len() + self.unreported.len()
+    }
 }
 
 /// An allowed renewal, or a permit, that the broker has yet to report on.
@@ -50,7 +56,7 @@ impl Run {
     pub fn check(&self, request: &AccessRequested, now: Time, world: &World) -> Result<(), Answer> {
         let rules = &world.rules;
         let parent_unheard =
-            self.is_tied() && (self.inheritance().is_none() || now - world.clock.horizon() > rules.max_staleness);
+            self.awaits_parent() || (self.is_tied() && now - world.clock.horizon(1) > rules.max_staleness);
         unless(!world.clock.is_stale(now, rules) && !parent_unheard, Answer::StaleView)?;
 
         let attempt = request.attempt.unwrap_or_else(|| self.current_attempt());
@@ -93,8 +99,8 @@ impl Run {
         }
 
         let dealings = self.dealings.as_deref();
-        let (count, spent) = dealings.map_or((0, 0), |dealings| (dealings.counted.len(), dealings.spent.0));
-        let affordable = terms.max_grants.is_none_or(|most| count < most as usize)
+        let (count, spent) = dealings.map_or((0, 0), |dealings| (dealings.allowances, dealings.spent.0));
+        let affordable = terms.max_grants.is_none_or(|most| count < most)
             && terms.max_cost.is_none_or(|most| spent.saturating_add(request.cost.unwrap_or_default().0) <= most.0);
         unless(
             affordable || dealings.is_some_and(|dealings| dealings.counted.contains(&request.request_id)),
@@ -113,7 +119,9 @@ impl Run {
         let actor = request.actor_id.as_ref().filter(|_| self.actor_id().is_none());
         let keys = [Key::provider(&request.provider)].into_iter().chain(actor.map(|actor| Key::actor(actor)));
         let began = self.started_at() - world.rules.clock_skew;
-        let hits = keys.flat_map(|key| world.changes.bearing_on(key, began)).filter(|hit| !self.is_parents(hit));
+        let hits = keys
+            .flat_map(|key| world.changes.bearing_on(key, began))
+            .filter(|hit| !self.leaves_to_parent(hit.change.digest));
         let mut losses = self.losses(&world.rules);
         losses.extend(hits.flat_map(|hit| self.losses_by(&hit, actor, &world.rules)));
         losses
@@ -162,9 +170,9 @@ impl Run {
         let asked = &request.asked;
         let checked = self.check(asked, cx.now(), cx.world);
         let granted = asked.family.as_ref().filter(|_| permit.answer == Answer::Allowed);
-        let scope = if granted.is_some() { Scope::Run } else { Scope::Nothing };
+        let mut scope = Scope::Nothing;
         if let Some(family) = granted {
-            self.hold(family, &asked.provider, request.arrival, cx);
+            scope = self.hold(family, &asked.provider, request.arrival, cx);
             if checked.is_err() {
                 let by = Return::Undelivered(request.key);
                 cx.tell_family(family, FamilyNews::PermitReturned { request_id: asked.request_id.clone(), by });
@@ -200,12 +208,16 @@ impl Run {
         let has_budget =
             self.shared_terms().is_some_and(|terms| terms.max_grants.is_some() || terms.max_cost.is_some());
         let dealings = self.dealings.get_or_insert_default();
-        if has_budget && dealings.counted.insert(request_id.clone()) {
+        if has_budget && !dealings.counted.contains(&request_id) {
+            if dealings.counted.len() < MAX_COUNTED_REQUESTS {
+                dealings.counted.insert(request_id.clone());
+            }
+            dealings.allowances = dealings.allowances.saturating_add(1);
             dealings.spent.0 = dealings.spent.0.saturating_add(cost.unwrap_or_default().0);
         }
         if continues.is_some() || family.is_some() {
             dealings.unreported.retain(|known| known.request_id != request_id);
-            dealings.unreported.truncate(MAX_UNREPORTED - 1);
+            dealings.unreported.truncate(MAX_UNREPORTED_RENEWALS - 1);
             dealings.unreported.push_front(Renewal { request_id, continues, family, lapses });
         }
     }

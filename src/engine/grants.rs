@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::context::Context;
-use super::grant_list::By;
+use super::grant_list::{By, Places};
 use super::judge::Scope;
+use super::limits::MAX_EARLY_CONFIRMATIONS;
 use super::revocations::{Closure, Standing, Tracked};
 use super::run::Run;
 use super::table::Key;
@@ -58,7 +59,7 @@ pub struct Links {
 }
 
 /// A `grant.revoked`.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Death {
     pub credential_ref: Option<Text>,
     pub time: Time,
@@ -129,21 +130,13 @@ impl Run {
             cx,
         );
 
-        let continued_at = (!self.grants.find(By::Continues, &event.grant_id).is_empty()).then(|| cx.now());
         let links = Links {
             authorization_ref: event.authorization_ref,
             family: event.family,
             continues,
             reason: event.reason,
-            continued_at,
+            continued_at: None,
         };
-        let mut scope =
-            if time < self.grants.earliest() && time < self.started_at() { Scope::Watch } else { Scope::Nothing };
-        if let Some(family) = &links.family {
-            self.hold(family, &event.provider, time, cx);
-            scope = scope.max(Scope::Run);
-        }
-        let replaced = links.continues.as_ref().map(|id| self.grants.find(By::Id, id)).unwrap_or_default();
         let facts = GrantFacts {
             id: event.grant_id,
             credential_ref,
@@ -159,33 +152,73 @@ impl Run {
             use_reported: false,
             confirmed_by_id: false,
         };
-        let mut keys: SmallVec<[Key; 3]> = facts.keys().collect();
+        let mut keys: SmallVec<[Key; 4]> = facts.keys().collect();
         if let Some(actor) = event.actor_id.filter(|actor| self.actors().all(|known| known != actor)) {
             keys.push(Key::actor(&actor));
             self.authority.get_or_insert_default().grant_actors.push(actor);
+        }
+        // The run reaches further back than was known, so earlier changes to its actors may hit it.
+        let is_earliest = time < self.grants.earliest() && time < self.started_at();
+        if is_earliest {
+            keys.extend(self.actors().map(|actor| Key::actor(actor)));
         }
         let died = self.earlier_death(&facts, &namesakes);
         let place = self.grants.push(Grant { facts, standing: Standing::Live, due: Time::MIN });
         if let Some(time) = died {
             self.close_grant(place, Closure::Confirmed, time, cx);
         }
-        for place in replaced {
+        self.pair_with_renewals(place, cx.now());
+
+        // Indexing a finished run costs as much as all of its grants, and a grant that falls at once needs none.
+        let falls = || self.belonging(event.attempt, time, cx.now(), &cx.world.rules).end.map(|(due, _)| due);
+        let is_moot = !self.indexed && (died.is_some() || falls() == Some(Time::MIN));
+        let is_hit = !is_moot && (self.watch(Some(&keys), cx) || (is_earliest && !self.hits().is_empty()));
+        let facts = &self.grants[place].facts;
+        let held = facts.links.as_ref().and_then(|links| Some((links.family.clone()?, facts.access.clone())));
+        let scope = held.map_or(Scope::Nothing, |(family, access)| self.hold(&family, &access.provider, time, cx));
+        if is_hit { Scope::Run } else { scope }
+    }
+
+    /// G4: marks the grant at `place` if a known renewal continues it, and the grants that it continues itself.
+    fn pair_with_renewals(&mut self, place: usize, now: Time) {
+        let facts = &self.grants[place].facts;
+        let renewals = self.grants.find(By::Continues, &facts.id);
+        let latest_renewal = renewals.iter().map(|renewal| self.grants[*renewal].facts.time).max();
+        let mut continued = latest_renewal.map(|time| self.continued(&facts.id, time)).unwrap_or_default();
+        if let Some(id) = facts.links.as_ref().and_then(|links| links.continues.as_ref()) {
+            continued.extend(self.continued(id, facts.time));
+        }
+        for place in continued {
             self.grants.change(place, |old| {
-                old.facts.links.get_or_insert_default().continued_at.get_or_insert(cx.now());
+                old.facts.links.get_or_insert_default().continued_at.get_or_insert(now);
                 old.due = Time::MIN;
             });
         }
-        if scope != Scope::Watch && self.watch(Some(&keys), cx) { Scope::Run } else { scope }
+    }
+
+    /// What a renewal at `time` continues. An id that is used again after it names a new grant, which it cannot mean.
+    fn continued(&self, id: &Text, time: Time) -> Places {
+        let mut places = self.grants.find(By::Id, id);
+        let issued = |place: usize| self.grants[place].facts.time;
+        let first = places.iter().copied().map(issued).min();
+        places.retain(|place| issued(*place) <= time || Some(issued(*place)) == first);
+        places
     }
 
     fn earlier_death(&self, facts: &GrantFacts, namesakes: &[usize]) -> Option<Time> {
-        let early = self.dealings.as_ref().and_then(|dealings| dealings.early_deaths.get(&facts.id));
-        let reported = early.into_iter().flatten().find(|death| death.covers(&facts.credential_ref, facts.time));
-        reported.map(|death| death.time).or_else(|| {
-            namesakes.iter().map(|place| &self.grants[*place]).find_map(|namesake| match namesake.standing {
-                Standing::Closed { at, .. } if namesake.facts.confirmed_by_id && facts.time <= at => Some(at),
-                _ => None,
-            })
+        let reported = self.dealings.as_ref().and_then(|dealings| {
+            let first = (facts.id.clone(), Death { credential_ref: None, time: Time::MIN });
+            let mut early = dealings.early_deaths.range(first..).take_while(|(id, _)| *id == facts.id);
+            early.find(|(_, death)| death.covers(&facts.credential_ref, facts.time))
+        });
+        reported.map(|(_, death)| death.time).or_else(|| self.confirmed_by_id(namesakes, facts.time))
+    }
+
+    /// When one of these grants was confirmed by its id alone, at `time` or later.
+    fn confirmed_by_id(&self, namesakes: &[usize], time: Time) -> Option<Time> {
+        namesakes.iter().map(|place| &self.grants[*place]).find_map(|namesake| match namesake.standing {
+            Standing::Closed { at, .. } if namesake.facts.confirmed_by_id && time <= at => Some(at),
+            _ => None,
         })
     }
 
@@ -205,10 +238,14 @@ impl Run {
             }
             self.close_grant(place, Closure::Confirmed, death.time, cx);
         }
-        if covered.is_empty() {
-            let early = self.dealings.get_or_insert_default().early_deaths.entry(grant_id).or_default();
-            if !early.contains(&death) {
-                early.push(death);
+        let is_on_record = match death.credential_ref {
+            Some(_) => !covered.is_empty(),
+            None => self.confirmed_by_id(&covered, death.time).is_some(),
+        };
+        if !is_on_record {
+            let early = &mut self.dealings.get_or_insert_default().early_deaths;
+            if early.len() < MAX_EARLY_CONFIRMATIONS {
+                early.insert((grant_id, death));
             }
         }
     }

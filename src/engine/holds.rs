@@ -1,58 +1,96 @@
 //! Rule F4 from the run's side: it tells each of its families whether it still holds it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
+use super::judge::Scope;
 use super::run::Run;
+use super::table::Key;
 use crate::model::{FamilyNews, Loss, Text, Time};
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Holds {
+    by_family: BTreeMap<Text, Hold>,
+    held: usize,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Hold {
-    pub family: Text,
+struct Hold {
     provider: Text,
     /// Of the latest registration, permit or grant that linked them.
     time: Time,
     arrival: Time,
     /// What the family last heard.
-    pub held: Option<bool>,
+    held: bool,
+}
+
+impl Holds {
+    pub fn len(&self) -> usize {
+        self.by_family.len()
+    }
 }
 
 impl Run {
-    /// The whole run must be judged next, which tells the family.
-    pub fn hold(&mut self, family: &Text, provider: &Text, time: Time, cx: &Context) {
-        let holds = &mut self.dealings.get_or_insert_default().holds;
-        let link = Hold { family: family.clone(), provider: provider.clone(), time, arrival: cx.now(), held: None };
-        match holds.iter_mut().find(|hold| hold.family == family) {
-            Some(known) if known.time > time => known.held = None,
-            Some(known) => *known = link,
-            None => holds.push(link),
+    fn holds(&self) -> impl Iterator<Item = (&Text, &Hold)> {
+        self.dealings.iter().flat_map(|dealings| &dealings.holds.by_family)
+    }
+
+    pub fn holds_a_family(&self) -> bool {
+        self.dealings.as_ref().is_some_and(|dealings| dealings.holds.held > 0)
+    }
+
+    pub fn held_families(&self) -> impl Iterator<Item = &Text> {
+        self.holds().filter(|(_, hold)| hold.held).map(|(family, _)| family)
+    }
+
+    /// An incident at one of these takes the hold, even from a run with no grant there.
+    pub fn family_providers(&self) -> impl Iterator<Item = &Text> {
+        self.holds().map(|(_, hold)| &hold.provider)
+    }
+
+    /// Links the run to a family, and tells the family whether that makes it a holder.
+    pub fn hold(&mut self, family: &Text, provider: &Text, time: Time, cx: &mut Context) -> Scope {
+        let known = self.dealings.get_or_insert_default().holds.by_family.get(family);
+        if known.is_none_or(|known| known.time <= time) {
+            let held = known.is_some_and(|known| known.held);
+            if known.is_some_and(|known| known.provider != provider) {
+                self.leave_index(cx);
+            }
+            let hold = Hold { provider: provider.clone(), time, arrival: cx.now(), held };
+            self.dealings.get_or_insert_default().holds.by_family.insert(family.clone(), hold);
         }
+        let key = Key::provider(&self.dealings.get_or_insert_default().holds.by_family[family].provider);
+        let is_hit = (self.indexed || self.end().is_none()) && self.watch(Some(&[key]), cx);
+        let losses = self.losses(&cx.world.rules);
+        self.due = self.due.min(self.judge_hold(family, true, &losses, cx));
+        if is_hit { Scope::Run } else { Scope::Nothing }
     }
 
     /// Returns when to look again.
     pub fn judge_holds(&mut self, losses: &[Loss], cx: &mut Context) -> Time {
-        let mut next = Time::NEVER;
-        let Some(mut holds) = self.dealings.as_mut().map(|dealings| std::mem::take(&mut dealings.holds)) else {
-            return next;
-        };
+        let families: Vec<Text> = self.holds().map(|(family, _)| family.clone()).collect();
+        families.iter().map(|family| self.judge_hold(family, false, losses, cx)).fold(Time::NEVER, Time::min)
+    }
+
+    fn judge_hold(&mut self, family: &Text, just_linked: bool, losses: &[Loss], cx: &mut Context) -> Time {
         let (rules, clock) = (&cx.world.rules, &cx.world.clock);
-        for hold in &mut holds {
-            let lost = losses.iter().filter_map(|loss| loss.takes_at(&hold.provider, hold.time, hold.arrival, rules));
-            let mut lets_go = self.once_parents_reach(lost.fold(Time::NEVER, Time::min), cx);
-            if self.end().is_some() {
-                lets_go = Time::MIN;
-            } else if self.attempts.is_empty() {
-                lets_go = lets_go.min(clock.orphaned_at(hold.time, hold.arrival, rules));
-            }
-            let held = !cx.is_due(lets_go);
-            if held {
-                next = next.min(lets_go);
-            }
-            if hold.held.replace(held) != Some(held) {
-                cx.tell_family(&hold.family, FamilyNews::Hold { run_id: self.id.clone(), held });
-            }
+        let hold = self.dealings.get_or_insert_default().holds.by_family[family].clone();
+        let lost = losses.iter().filter_map(|loss| loss.takes_at(&hold.provider, hold.time, hold.arrival, rules));
+        let mut lets_go = self.once_parents_reach(lost.fold(Time::NEVER, Time::min), cx);
+        if self.end().is_some() {
+            lets_go = Time::MIN;
+        } else if self.attempts.is_empty() {
+            lets_go = lets_go.min(clock.orphaned_at(hold.time, hold.arrival, rules));
         }
-        self.dealings.get_or_insert_default().holds = holds;
-        next
+        let held = !cx.is_due(lets_go);
+        if just_linked || held != hold.held {
+            cx.tell_family(family, FamilyNews::Hold { run_id: self.id.clone(), linked: hold.time, held });
+            let holds = &mut self.dealings.get_or_insert_default().holds;
+            holds.held = holds.held + usize::from(held) - usize::from(hold.held);
+            holds.by_family.insert(family.clone(), Hold { held, ..hold });
+        }
+        if held { lets_go } else { Time::NEVER }
     }
 }

@@ -127,17 +127,17 @@ impl Run {
         if let Some((due, end)) = belonging.end {
             consider(due, end.reason, Basis::Event(&end.cause));
         }
-        for loss in losses {
-            if let Some(due) = loss.takes_at(provider, time, arrival, rules) {
-                consider(self.once_parents_reach(due, cx), loss.reason, Basis::Loss(loss));
+        let named = self.revocation_of_named_authorization(grant);
+        let (earlier, later) =
+            losses.split_at(losses.partition_point(|loss| named.is_none_or(|by| loss.from <= by.time)));
+        for (losses, named) in [(earlier, named), (later, None)] {
+            for loss in losses {
+                if let Some(due) = loss.takes_at(provider, time, arrival, rules) {
+                    consider(self.once_parents_reach(due, cx), loss.reason, Basis::Loss(loss));
+                }
             }
-        }
-        for change in grant.authorization_ref().iter().flat_map(|_| self.hits()).map(|hit| &hit.change) {
-            if let What::Authorization { reference, provider: only } = &change.what
-                && grant.authorization_ref() == Some(reference)
-                && only.as_ref().is_none_or(|only| only == provider)
-            {
-                consider(Time::MIN, Reason::AuthorizationRevoked, Basis::Event(&change.cause));
+            if let Some(cause) = named {
+                consider(Time::MIN, Reason::AuthorizationRevoked, Basis::Event(cause));
             }
         }
         for (wait, resumed) in self.waits_around(belonging.attempt, time) {
@@ -162,6 +162,16 @@ impl Run {
         let expired = (grant.expires_at + rules.expiry_leeway).max(arrival + rules.settle);
         consider(expired, Reason::CredentialExpired, Basis::Timer(Timer::ExpiryLeeway));
         first
+    }
+
+    /// A3: the earliest revocation of the `authorization_ref` that the grant itself names.
+    fn revocation_of_named_authorization(&self, grant: &GrantFacts) -> Option<&Arc<Cause>> {
+        let named = grant.authorization_ref()?;
+        let revocations = self.hits().iter().map(|hit| &hit.change).filter(|change| {
+            matches!(&change.what, What::Authorization { reference, provider }
+                if reference == named && provider.as_ref().is_none_or(|only| *only == grant.access.provider))
+        });
+        revocations.min_by_key(|change| change.time()).map(|change| &change.cause)
     }
 
     /// G3. If the grant is outside the run's lists, when both it and those lists had arrived.

@@ -17,6 +17,7 @@ mod grant_list;
 mod grants;
 mod holds;
 mod judge;
+mod limits;
 mod queries;
 mod record;
 mod revocations;
@@ -27,7 +28,7 @@ mod table;
 mod terms;
 
 pub use context::{Effects, Notice};
-pub use driver::{Cluster, Driver, Snapshot};
+pub use driver::{Cluster, Driver, ENGINE_VERSION, Snapshot};
 pub use queries::{Page, Status};
 pub use record::*;
 pub use revocations::{Closure, Handle};

@@ -112,13 +112,17 @@ impl Engine {
         runs.chain(families).filter(|(.., rest)| *rest != Rest::Done).map(|(in_family, slot, _)| (in_family, slot))
     }
 
-    /// Every open revocation with its provider, for a new owner to queue.
-    pub fn for_each_open(&self, mut visit: impl FnMut(Handle, &Text)) {
+    pub(super) fn visit_all_open(&self, mut visit: impl FnMut(Handle, Tracked, &Revocation)) {
         if !self.desk.open_by_provider.is_empty() {
             for (in_family, slot) in self.unfinished_rows(0) {
-                self.visit_open(in_family, slot, |tracked, open| visit(tracked.handle(slot, open), tracked.provider));
+                self.visit_open(in_family, slot, |tracked, open| visit(tracked.handle(slot, open), tracked, open));
             }
         }
+    }
+
+    /// Every open revocation with its provider, for a new owner to queue.
+    pub fn for_each_open(&self, mut visit: impl FnMut(Handle, &Text)) {
+        self.visit_all_open(|handle, tracked, _| visit(handle, tracked.provider));
     }
 
     /// `None` once it has closed.

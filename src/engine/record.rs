@@ -281,7 +281,6 @@ impl Run {
 
     pub(super) fn record(&self, now: Time, world: &World) -> RunRecord {
         let live_attempt = self.attempt(self.current_attempt()).filter(|_| self.is_live());
-        let holds = self.dealings.iter().flat_map(|dealings| &dealings.holds);
         let block = |loss: Loss| BlockRecord {
             reason: loss.reason,
             provider: text(loss.provider.as_ref()),
@@ -302,7 +301,7 @@ impl Run {
             blocks: self.blocks(now, world).map(block).collect(),
             approvals: approvals.collect(),
             grants: self.grants.iter().map(GrantRecord::from).collect(),
-            families: texts(holds.filter(|hold| hold.held == Some(true)).map(|hold| &hold.family)),
+            families: texts(self.held_families()),
             unconfirmed_actions: texts(self.actions.iter().flat_map(|actions| &actions.open)),
             last_access_check: last_check.map(|(time, reason)| CheckRecord { time, reason }),
         }

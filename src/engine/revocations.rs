@@ -72,7 +72,7 @@ impl<'a> Tracked<'a> {
         Handle { in_family: self.grant_id.is_none(), slot, place: self.place, opened: revocation.at.micros() as u32 }
     }
 
-    fn command(&self, revocation: &'a Revocation) -> Command<'a> {
+    pub fn command(&self, revocation: &'a Revocation) -> Command<'a> {
         let bytes = |text: Option<&'a Text>| text.map_or(&[][..], |text| text.as_bytes());
         let twin = bytes(self.is_twin.then_some(self.provider));
         let id = RecordId::of(&[
@@ -124,6 +124,11 @@ impl<'a> Tracked<'a> {
 }
 
 impl Standing {
+    /// Closed with no command.
+    pub fn closed_unasked(closure: Closure, at: Time) -> Self {
+        Self::Closed { closure, at, reason: None, revoked_at: at }
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self, Self::Live)
     }
@@ -162,7 +167,7 @@ impl Standing {
     pub fn close(&mut self, tracked: Tracked, closure: Closure, at: Time, cx: &mut Context) {
         *self = match self {
             Self::Closed { .. } => return,
-            Self::Live => Self::Closed { closure, at, reason: None, revoked_at: at },
+            Self::Live => Self::closed_unasked(closure, at),
             Self::Open(revocation) => {
                 let (provider, handle) = (tracked.provider, tracked.handle(cx.slot, revocation));
                 let exposure = at - revocation.grounds.cause.time.max(tracked.issued_at).min(at);

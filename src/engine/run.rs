@@ -10,6 +10,7 @@ use super::children::Kin;
 use super::context::{Context, World};
 use super::gate::Dealings;
 use super::grant_list::GrantList;
+use super::limits::MAX_PACKED_ITEMS;
 use super::table::{Key, Rest, Row};
 use super::terms::{Steps, Terms};
 use crate::model::{Finding, FindingKind, Text, Time};
@@ -65,7 +66,7 @@ impl Run {
     }
 
     pub fn rest(&self) -> Rest {
-        if self.is_live() || self.grants.live() > 0 || self.has_children() {
+        if self.is_live() || self.grants.live() > 0 || self.has_children() || self.holds_a_family() {
             Rest::Active
         } else if self.grants.open() > 0 || self.wake() != Time::NEVER {
             Rest::Owing
@@ -106,7 +107,15 @@ impl Row for Run {
             keys.extend(amendment.authorization_ref.as_deref().map(Key::authorization));
         }
         keys.extend(self.grants.iter().flat_map(|grant| grant.facts.keys()));
+        keys.extend(self.family_providers().map(|provider| Key::provider(provider)));
         keys.dedup();
         keys
+    }
+
+    fn is_bulky(&self) -> bool {
+        let steps = self.steps.as_ref().map_or(0, |steps| steps.len());
+        let dealings = self.dealings.as_ref().map_or(0, |dealings| dealings.len());
+        let actions = self.actions.as_ref().map_or(0, |actions| actions.len());
+        self.grants.len() + self.attempts.len() + self.hits().len() + steps + dealings + actions > MAX_PACKED_ITEMS
     }
 }

@@ -115,7 +115,7 @@ impl Run {
                     event.request_id.as_ref(),
                     None,
                     event.family.as_ref(),
-                    Return::RenewalFailed,
+                    Return::RenewalFailed(time),
                     cx,
                 );
                 if event.permanent {
@@ -153,18 +153,17 @@ impl Run {
         match news {
             RunNews::ChildStarted { child, time, tie } => self.add_child(child, time, tie, cx),
             RunNews::ChildEnded { child } => self.remove_child(&child),
-            RunNews::ParentEnded { cause } => {
+            RunNews::ParentEnded { parent, .. } | RunNews::ParentAuthority { parent, .. }
+                if !self.is_child_of(&parent) => {}
+            RunNews::ParentEnded { cause, .. } => {
                 self.end_with_parent(cause, cx);
                 return Scope::Run;
             }
-            RunNews::ParentAuthority(inheritance) => {
-                self.inherit(inheritance);
+            RunNews::ParentAuthority { inheritance, complete, generations, .. } => {
+                self.inherit(inheritance, complete, generations);
                 return Scope::Run;
             }
-            RunNews::HoldFamily { family, provider, time } => {
-                self.hold(&family, &provider, time, cx);
-                return Scope::Run;
-            }
+            RunNews::HoldFamily { family, provider, time } => return self.hold(&family, &provider, time, cx),
             RunNews::PermitAnswered { request, permit } => return self.take_permit(*request, permit, cx),
             RunNews::PermitReported { request_id } => self.forget_renewal(&request_id),
             RunNews::PermitLapsed { family, provider, request_id, cause } => {

@@ -80,6 +80,7 @@ impl Engine {
                 cx.tell_family(&family, FamilyNews::PermitReturned { request_id, by });
                 Scope::Nothing
             }),
+            Entry::EngineVersion(version) => self.upgrade(version, effects),
         }
         self.catch_up(effects);
         if self.world.clock.watermark > watermark {
@@ -144,7 +145,7 @@ impl Engine {
         let scope = act(run, cx);
         run.judge(scope, cx);
         let (rest, wake) = (run.rest(), next_wake(run.wake(), woken, &world.clock));
-        self.runs.file(slot, rest, wake, now);
+        self.runs.file(slot, rest, wake, now, woken);
     }
 
     fn on_family(&mut self, name: Text, effects: &mut dyn Effects, act: impl FnOnce(&mut Family, &mut Context)) {
@@ -170,7 +171,7 @@ impl Engine {
         act(family, cx);
         family.judge(cx);
         let (rest, wake) = (family.rest(), next_wake(family.due, woken, &self.world.clock));
-        self.families.file(slot, rest, wake, self.world.clock.now);
+        self.families.file(slot, rest, wake, self.world.clock.now, woken);
     }
 
     fn take_event(&mut self, event: Event, effects: &mut dyn Effects) {
@@ -216,11 +217,13 @@ impl Engine {
 
     fn take_message(&mut self, message: Message, effects: &mut dyn Effects) {
         match message {
+            Message::Ping { from } if from >= self.desk.shards => {}
             Message::Ping { from } => {
-                let pong = Message::Pong { from: self.desk.shard, watermark: self.world.clock.watermark };
+                let reach = self.world.clock.reach(self.desk.tied_children > 0);
+                let pong = Message::Pong { from: self.desk.shard, reach };
                 self.desk.send(from, pong, &self.world.clock, effects);
             }
-            Message::Pong { from, watermark } => self.world.clock.hear(from, watermark),
+            Message::Pong { from, reach } => self.world.clock.hear(from, reach),
             Message::Run { run_id, news } => self.on_run(run_id, effects, |run, cx| run.take_news(news, cx)),
             Message::Family { family, news } => self.on_family(family, effects, |family, cx| family.hear(news, cx)),
         }
@@ -264,6 +267,13 @@ impl Engine {
             self.world.rules = rules;
             self.announce(FindingKind::RulesChanged, detail, effects);
             self.judge_everything(effects);
+        }
+    }
+
+    fn upgrade(&mut self, version: u32, effects: &mut dyn Effects) {
+        if version > self.desk.engine_version {
+            self.desk.engine_version = version;
+            self.visit_all_open(|_, tracked, revocation| effects.command(&tracked.command(revocation)));
         }
     }
 

@@ -43,6 +43,12 @@ pub struct Steps {
     pub cancellations: Vec<Step>,
 }
 
+impl Steps {
+    pub fn len(&self) -> usize {
+        self.amendments.len() + self.waits.len() + self.cancellations.len()
+    }
+}
+
 /// A `run.resumed` or a `run.reauthorized`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Amendment {

@@ -35,6 +35,8 @@ pub enum Entry {
         family: Text,
         ticket: u64,
     },
+    /// An instance with this version of the engine has started.
+    EngineVersion(u32),
 }
 
 /// Everything that the listed source partitions held at `time` is in the journal before this.
@@ -177,6 +179,8 @@ pub enum UnreadableRecord {
     Version(u8),
     #[error("the journal record is damaged, or holds an entry from a later release")]
     Entry,
+    #[error("the journal goes on with version {0} of the engine, which is later than this build's")]
+    Engine(u32),
 }
 
 /// The entries of one journal record.

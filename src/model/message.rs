@@ -6,6 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{AccessRequested, Answer, Cause, Position, Reason, Text, Time};
 
+/// Through how many shards in turn news is waited for: a parent's, a grandparent's and so on.
+pub const MAX_HOPS: u8 = 4;
+
+/// A shard's watermark, and then up to when it has passed on the news that takes one hop to reach it, two, and so on.
+pub type Reach = [Time; MAX_HOPS as usize];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     /// Asks a shard for its watermark. The answer follows everything that the shard said before that time.
@@ -14,7 +20,7 @@ pub enum Message {
     },
     Pong {
         from: u32,
-        watermark: Time,
+        reach: Reach,
     },
     Run {
         run_id: Text,
@@ -37,9 +43,17 @@ pub enum RunNews {
         child: Text,
     },
     ParentEnded {
+        parent: Text,
         cause: Arc<Cause>,
     },
-    ParentAuthority(Inheritance),
+    ParentAuthority {
+        parent: Text,
+        inheritance: Inheritance,
+        /// The parent has heard from its own parents, and the child's attempt is not in doubt.
+        complete: bool,
+        /// How many have passed this change on.
+        generations: u16,
+    },
     /// A registration named this run as the family's first holder.
     HoldFamily {
         family: Text,
@@ -63,14 +77,22 @@ pub enum RunNews {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FamilyNews {
-    Hold { run_id: Text, held: bool },
+    /// `linked` is the `time` of the latest registration, permit or grant that linked them.
+    Hold {
+        run_id: Text,
+        linked: Time,
+        held: bool,
+    },
     PermitWanted(Box<Request>),
-    PermitReturned { request_id: Text, by: Return },
+    PermitReturned {
+        request_id: Text,
+        by: Return,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Return {
-    RenewalFailed,
+    RenewalFailed(Time),
     GrantIssued,
     /// The request that took the permit was never told so.
     Undelivered(RequestKey),
@@ -89,6 +111,8 @@ pub enum Tie {
 pub struct Inheritance {
     pub actor_id: Option<Text>,
     pub losses: Vec<Loss>,
+    /// How many generations up the authority starts, counted to [`MAX_HOPS`].
+    pub depth: u8,
 }
 
 /// A stretch of time in which a run is without authority.

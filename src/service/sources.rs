@@ -80,6 +80,7 @@ impl SourceReader {
         let mut intake = Intake::new(&node.settings.sources, &node.settings.avro, node.shard_count())?;
         // Only at start, so that instances with different files do not change the rules at each rebalance.
         intake.push(&Entry::Rules(Box::new(node.settings.rules.clone())));
+        intake.push(&Entry::EngineVersion(crate::engine::ENGINE_VERSION));
         Ok(Self {
             reader: Reader::new(&node.connection, &node.connection.names.intake_group)?,
             output: Output::new(node.clone()),

@@ -40,7 +40,18 @@ pub struct Archive {
     sealed: BTreeMap<u32, Page>,
     filling: Filling,
     #[serde(skip)]
-    recent: Arc<Mutex<VecDeque<(u32, Vec<u8>)>>>,
+    recent: Cache,
+}
+
+/// The pages last read, decompressed.
+#[derive(Default)]
+struct Cache(Mutex<VecDeque<(u32, Vec<u8>)>>);
+
+impl Clone for Cache {
+    /// A copy of an archive goes on to fill its own pages under the same numbers, so it shares nothing.
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -80,7 +91,7 @@ impl Archive {
         if address.page == self.filling.number {
             return decode(&self.filling.bytes);
         }
-        let mut recent = self.recent.lock();
+        let mut recent = self.recent.0.lock();
         if let Some((_, bytes)) = recent.iter().find(|(number, _)| *number == address.page) {
             return decode(bytes);
         }

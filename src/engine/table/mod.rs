@@ -16,16 +16,20 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::archive::{Address, Archive};
 pub use self::index::{Index, Key};
-use crate::model::{Text, Time};
+use crate::model::{Span, Text, Time};
 
 /// Most revocations are confirmed within moments, so their rows stay unpacked. In a provider's outage they pile up.
 const MAX_UNPACKED_OWING: u32 = 16_384;
+/// How long a bulky row stays unpacked for the late events that tend to follow one another.
+const BULKY_LINGER: Span = Span::seconds(60);
 
 /// The id must be the first field: the archive reads it without the rest.
 pub trait Row: Clone + Serialize + DeserializeOwned {
     fn id(&self) -> &Text;
     /// The keys under which it is in the index while it is active.
     fn keys(&self) -> Vec<Key>;
+    /// Whether packing and unpacking it for each event would cost far more than the event.
+    fn is_bulky(&self) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -176,18 +180,30 @@ impl<R: Row> Table<R> {
         }
     }
 
-    pub fn file(&mut self, slot: u32, rest: Rest, wake: Time, now: Time) {
-        let armed = self.rows.slots[slot as usize].wake;
+    /// `woken` says that the row was opened for its timer.
+    pub fn file(&mut self, slot: u32, rest: Rest, wake: Time, now: Time, woken: bool) {
+        let Slot { wake: armed, content: Content::Unpacked(ref row, filed), .. } = self.rows.slots[slot as usize]
+        else {
+            unreachable!("it was opened")
+        };
+        let (packs, wake) = match rest {
+            Rest::Active => (false, wake),
+            Rest::Owing => {
+                let others = self.unpacked_owing - u32::from(filed != Rest::Active);
+                (others >= MAX_UNPACKED_OWING && !row.is_bulky(), wake)
+            }
+            Rest::Done if !woken && row.is_bulky() => (false, now + BULKY_LINGER),
+            Rest::Done => (true, wake),
+        };
         // A timer is never moved later. It fires for nothing once, which costs less than moving it at each heartbeat.
         if wake < armed || (wake == Time::NEVER && armed != Time::NEVER) {
             self.arm(slot, wake);
         }
-        if rest == Rest::Active && matches!(self.rows.slots[slot as usize].content, Content::Unpacked(_, Rest::Active))
-        {
+        if rest == filed && !packs {
             return;
         }
         let Content::Unpacked(row, _) = self.replace(slot, Content::Vacant) else { unreachable!("it was opened") };
-        let content = if rest == Rest::Done || (rest == Rest::Owing && self.unpacked_owing >= MAX_UNPACKED_OWING) {
+        let content = if packs {
             Content::Packed(self.rows.archive.write(slot, &*row, now), rest)
         } else {
             Content::Unpacked(row, rest)
