@@ -8,7 +8,7 @@
 //! The other entries are `rules NAME=VALUE...`, `gap`, `truncated`, `acknowledge`, `engine VERSION`, and
 //! `outcome RUN GRANT KIND` for what a provider's driver found.
 
-use runbound::config::SourceSettings;
+use runbound::config::{AvroSettings, SourceSettings};
 use runbound::formats::{Decoded, Decoder, Input};
 use runbound::model::{
     Credential, Entry, EventType, Field, Gap, GapKind, Holder, Note, Operation, Outcome, Role, Shape, Span, Time,
@@ -68,7 +68,8 @@ pub fn event(line: &str, time: Time) -> Value {
 pub fn decode(value: &[u8], roles: &[Role]) -> Vec<Decoded> {
     let source = SourceSettings { topic: "test".into(), roles: Some(roles.into()), ..SourceSettings::default() };
     let mut decoded = Vec::new();
-    Decoder::new(source).decode(Input { value, ..Input::default() }, &mut |each| decoded.push(each));
+    let mut decoder = Decoder::new(source, &AvroSettings::default()).unwrap();
+    decoder.decode(Input { value, ..Input::default() }, &mut |each| decoded.push(each)).unwrap();
     decoded
 }
 
