@@ -47,6 +47,7 @@ pub struct Metrics {
     pub source_lag: IntGaugeVec,
     pub commands: IntCounterVec,
     pub findings: IntCounterVec,
+    pub gate_unavailable: IntCounter,
     pub ready: IntGauge,
     pub shards: IntGaugeVec,
     pub watermark_age: Gauge,
@@ -91,6 +92,10 @@ impl Default for Metrics {
             ),
             commands: counter("commands_total", "Commands sent.", &["type", "reason"]),
             findings: counter("findings_total", "Findings raised.", &["finding"]),
+            gate_unavailable: register(
+                &registry,
+                IntCounter::new("gate_unavailable_total", "Gate calls denied because no decision came in time."),
+            ),
             ready: register(&registry, IntGauge::new("ready", "1 if restored and caught up.")),
             shards: gauge("shards", "This instance's shards: restoring, serving or stopped.", &["state"]),
             watermark_age: register(

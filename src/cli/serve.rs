@@ -3,14 +3,16 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
+use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use super::SettingsArgs;
 use crate::config::Settings;
+use crate::http::{Server, Tokens};
 use crate::service::Service;
 use crate::{http, telemetry};
 
@@ -27,7 +29,7 @@ pub struct Args {
     /// The HTTP address [default: 127.0.0.1:8420]
     #[arg(long, env = "RUNBOUND_LISTEN", value_name = "ADDR", value_parser = socket_address)]
     listen: Option<SocketAddr>,
-    /// Use an embedded broker, and keep nothing
+    /// Use an embedded broker, keep nothing, and print a token to try the API with
     #[arg(long, conflicts_with_all = ["brokers", "state_dir"])]
     dev: bool,
     #[command(flatten)]
@@ -53,12 +55,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 async fn serve(settings: Settings, dev: bool) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listen = settings.http.listen;
-    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    let address = format!("http://{}", listener.local_addr()?);
-    info!(address, "listening");
-    let service = Service::start(settings, address, dev)?;
-    tokio::spawn(axum::serve(listener, http::router(service.clone())).into_future());
+    let mut tokens = Tokens::load(&settings)?;
+    let server = Server::bind(&settings).await?;
+    info!(address = server.address, "listening");
+    let dev_token = dev.then(|| tokens.add_for_development(&settings)).transpose()?;
+    let service = Service::start(settings.clone(), server.address.clone(), dev)?;
+    if let Some(token) = dev_token {
+        tokio::spawn(show_how(service.clone(), server.address.clone(), token));
+    }
+    tokio::spawn(server.run(http::router(service.clone(), tokens, &settings.http)?));
     tokio::select! {
         error = service.failed() => return Err(error),
         _ = terminate.recv() => {}
@@ -66,4 +71,19 @@ async fn serve(settings: Settings, dev: bool) -> Result<()> {
     }
     info!("stopping");
     Ok(tokio::task::spawn_blocking(move || service.stop()).await?)
+}
+
+/// On stdout and not in the log, once the line would work.
+async fn show_how(service: Arc<Service>, address: String, token: String) {
+    while service.readiness().is_err() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    let curl = format!("curl -H 'Authorization: Bearer {token}' {address}/v1");
+    println!(
+        "runbound is ready, on an embedded Kafka broker at {}. It keeps nothing. Try:",
+        service.connection.brokers
+    );
+    println!(r#"  {curl}/events -d '{{"type":"run.started","run_id":"r1","actor_id":"user-1"}}'"#);
+    println!(r#"  {curl}/access -d '{{"run_id":"r1","request_id":"q1","provider":"vault","actor_id":"user-1"}}'"#);
+    println!("  {curl}/runs/r1");
 }

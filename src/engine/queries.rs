@@ -8,7 +8,7 @@ use super::revocations::{Handle, Revocation, Tracked};
 use super::run::Run;
 use super::shard::Engine;
 use super::table::{Rest, Row};
-use crate::model::{AccessRequested, Answer, Decision, OpenRevocation, Rules, Text, Time};
+use crate::model::{AccessRequested, Answer, OpenRevocation, Rules, Text, Time};
 
 /// Bounds how long a listing holds the shard.
 const MAX_ROWS_PER_PAGE: usize = 5_000;
@@ -57,14 +57,17 @@ impl Engine {
         Some(self.run_at(self.runs.find(run_id)?)?.record(now, &self.world))
     }
 
-    /// What the gate would say, without spending budget or taking a permit.
-    pub fn evaluate(&self, request: &AccessRequested, now: Time) -> Decision {
+    /// Whether the run may act now, and until when. It asks for no credential, so no budget applies, and an actor or
+    /// purpose that it leaves out is the run's own.
+    pub fn evaluate(&self, mut request: AccessRequested, now: Time) -> (Answer, Option<Time>) {
         let run = self.runs.find(&request.run_id).and_then(|slot| self.run_at(slot));
         let run = run.unwrap_or_else(|| Arc::new(Run::new(request.run_id.clone(), now)));
-        let answer = run.check(request, now, &self.world).err().unwrap_or(Answer::Allowed);
-        let mut decision = Decision::new(request.run_id.clone(), request.request_id.clone(), answer);
-        decision.not_after = run.not_after(request.attempt).finite().filter(|_| decision.allowed);
-        decision
+        request.actor_id = request.actor_id.or_else(|| run.actors().next().cloned());
+        request.purpose = request.purpose.or_else(|| run.shared_terms()?.purpose.clone());
+        match run.check(&request, now, &self.world) {
+            Ok(()) | Err(Answer::BudgetExceeded) => (Answer::Allowed, run.not_after(request.attempt).finite()),
+            Err(denial) => (denial, None),
+        }
     }
 
     pub fn list_runs(

@@ -6,6 +6,7 @@
 //!                                                   └─────▶ dispatch ──▶ providers, and outcomes to the journal
 //! ```
 
+mod calls;
 pub mod check;
 mod checkpoints;
 mod clock;
@@ -23,4 +24,4 @@ mod survey;
 mod topics;
 
 pub use lifecycle::Service;
-pub use node::{Node, Unavailable};
+pub use node::{Node, ShardCell, Unavailable};

@@ -2,6 +2,8 @@
 //!
 //! `ops/test-servers run -- cargo test --features real-servers --test real`
 
+mod api;
 mod providers;
+mod renewals;
 mod serve;
 mod support;

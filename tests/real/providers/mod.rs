@@ -7,6 +7,6 @@ mod oauth;
 mod outages;
 mod postgres;
 mod served;
-mod servers;
+pub mod servers;
 mod vault;
 mod webhook;

@@ -1,5 +1,6 @@
 //! A deployment of the real binary on real Kafka, under topic names of its own.
 
+mod api;
 mod instance;
 mod kafka;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::api::{Api, ROLES, request, token};
 pub use self::instance::Instance;
 pub use self::kafka::{Kafka, Tail};
 
@@ -59,6 +61,7 @@ impl Deployment {
         for (name, role) in [(LIFECYCLE, "orchestrator"), (GRANTS, "broker"), (CHANGES, "identity")] {
             file += &format!("[[sources]]\ntopic = '{{prefix}}.{name}'\nroles = ['{role}']\n");
         }
+        file += &self.token_settings();
         fs::write(self.settings_file(), file.replace("{prefix}", &self.prefix)).unwrap();
     }
 

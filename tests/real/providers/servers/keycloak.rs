@@ -1,3 +1,5 @@
+mod single_use;
+
 use std::sync::OnceLock;
 
 use base64::Engine;

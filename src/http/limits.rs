@@ -1,0 +1,47 @@
+//! What every call with a token is held to: size, time and how many at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+
+use super::{Api, Problem};
+
+pub const MAX_BODY_BYTES: usize = 2 * 1024 * 1024;
+pub const MAX_CALLS: usize = 1024;
+const MAX_CALL_TIME: Duration = Duration::from_secs(10);
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+pub async fn enforce(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    let request_id = request.headers().get(REQUEST_ID).cloned();
+    let answer = async {
+        let _place = api
+            .in_flight
+            .try_acquire()
+            .map_err(|_| Problem::unavailable(format!("{MAX_CALLS} calls are in progress")))?;
+        let answer = tokio::time::timeout(MAX_CALL_TIME, next.run(request)).await;
+        answer.map_err(|_| Problem::unavailable("the call took more than 10 s"))
+    };
+    let mut response = answer.await.into_response();
+    // AuthZEN asks for it, and it helps with any call.
+    response.headers_mut().extend(request_id.map(|id| (REQUEST_ID, id)));
+    response
+}
+
+/// Called only once the caller is known, so that strangers cannot make us hold their bytes.
+pub async fn read_body(body: Body) -> Result<Bytes, Problem> {
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|_| Problem::bad_request("the body was cut short"))?;
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 2 MiB"));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.into())
+}

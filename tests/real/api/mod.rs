@@ -1,0 +1,6 @@
+//! The HTTP API, through the real binary.
+
+mod gate;
+mod guards;
+mod reading;
+mod tutorial;
