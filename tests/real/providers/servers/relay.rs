@@ -21,6 +21,7 @@ impl Relay {
                 let mut state = state.clone();
                 let carry = async move {
                     let mut server = TcpStream::connect(("127.0.0.1", target_port)).await?;
+                    client.set_nodelay(true).and(server.set_nodelay(true))?;
                     tokio::io::copy_bidirectional(&mut client, &mut server).await
                 };
                 tokio::spawn(async move {
