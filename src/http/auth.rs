@@ -48,7 +48,7 @@ impl Tokens {
         Ok(secret)
     }
 
-    fn add(&mut self, name: &str, secret: &str, roles: &[TokenRole], _settings: &Settings) -> Result<()> {
+    fn add(&mut self, name: &str, secret: &str, roles: &[TokenRole], settings: &Settings) -> Result<()> {
         let digest = blake3::hash(secret.as_bytes());
         ensure!(
             secret.len() >= MIN_TOKEN_BYTES,
@@ -62,7 +62,7 @@ impl Tokens {
         let source_roles = roles.iter().filter_map(|role| role.as_source()).collect();
         let source =
             SourceSettings { topic: format!("http/{name}").into(), roles: Some(source_roles), ..Default::default() };
-        let decoder = Mutex::new(Decoder::new(source));
+        let decoder = Mutex::new(Decoder::new(source, &settings.avro)?);
         self.0.push(Arc::new(Token { name: name.into(), digest, roles: roles.to_vec(), decoder }));
         Ok(())
     }
