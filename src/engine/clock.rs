@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::{MAX_HOPS, Mark, Position, Reach, Rules, Span, Time, TopicId};
 
 const MAX_BLIND_STRETCHES: usize = 4096;
+/// Far above what Kafka can hold. It keeps a damaged mark from asking for gigabytes.
+const MAX_PARTITIONS: u32 = 1 << 18;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Clock {
@@ -62,7 +64,7 @@ impl Clock {
         for marked in &mark.sources {
             let source = self.sources.entry(marked.topic_id).or_insert(Source { last_named: mark.time, marks: vec![] });
             source.last_named = source.last_named.max(mark.time);
-            source.marks.resize(source.marks.len().max(marked.partitions as usize), Time::MIN);
+            source.marks.resize(source.marks.len().max(marked.partitions.min(MAX_PARTITIONS) as usize), Time::MIN);
             for partition in &marked.read {
                 if let Some(time) = source.marks.get_mut(*partition as usize) {
                     *time = mark.time.max(*time);
@@ -129,5 +131,63 @@ impl Clock {
 
     pub fn is_stale(&self, now: Time, rules: &Rules) -> bool {
         self.gap_open || self.source_missing || now - self.watermark > rules.max_staleness
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::MarkedSource;
+
+    fn at(seconds: i64) -> Time {
+        Time::from_millis(seconds * 1000)
+    }
+
+    /// Each source is its id, its number of partitions and those read. Returns the watermark.
+    fn mark(clock: &mut Clock, second: i64, sources: &[(TopicId, u32, &[u32])]) -> Time {
+        let source =
+            |&(topic_id, partitions, read): &(_, _, &[_])| MarkedSource { topic_id, partitions, read: read.into() };
+        let sources = sources.iter().map(source).collect();
+        clock.mark(&Mark { time: at(second), sources, incomplete: false }, &Rules::default());
+        clock.watermark
+    }
+
+    #[test]
+    fn the_watermark_is_the_oldest_mark_and_never_goes_back() {
+        let clock = &mut Clock::new(0, 1);
+        assert_eq!(mark(clock, 1, &[(1, 2, &[0]), (2, 1, &[0])]), Time::MIN);
+        assert_eq!(mark(clock, 2, &[(1, 2, &[1]), (2, 1, &[])]), at(1));
+        assert_eq!(mark(clock, 5, &[(1, 2, &[0]), (2, 1, &[0])]), at(2));
+        assert_eq!(mark(clock, 0, &[(1, 2, &[0, 1]), (2, 1, &[0])]), at(2));
+        assert_eq!(mark(clock, 6, &[(1, 2, &[1]), (2, 1, &[])]), at(5));
+    }
+
+    #[test]
+    fn a_new_partition_holds_the_watermark_though_an_instance_has_not_seen_it() {
+        let clock = &mut Clock::new(0, 1);
+        assert_eq!(mark(clock, 1, &[(1, 1, &[0])]), at(1));
+        assert_eq!(mark(clock, 2, &[(1, 2, &[0])]), at(1));
+        assert_eq!(mark(clock, 3, &[(1, 1, &[0])]), at(1));
+        assert_eq!(mark(clock, 4, &[(1, 2, &[1])]), at(3));
+    }
+
+    #[test]
+    fn a_topic_that_is_no_longer_named_stops_holding_it() {
+        let clock = &mut Clock::new(0, 1);
+        mark(clock, 0, &[(1, 1, &[0]), (2, 1, &[0])]);
+        assert_eq!(mark(clock, 10, &[(1, 1, &[0])]), at(0));
+        assert_eq!([10, 11].map(|now| clock.is_stale(at(now), &Rules::default())), [false, true]);
+        assert_eq!(mark(clock, 11, &[(1, 1, &[0])]), at(11));
+    }
+
+    #[test]
+    fn only_steps_longer_than_max_staleness_are_left_out_of_a_span() {
+        let clock = &mut Clock::new(0, 1);
+        for second in [0, 10, 110, 115, 215] {
+            mark(clock, second, &[(1, 1, &[0])]);
+        }
+        for (start, span, due) in [(0, 10, 10), (0, 11, 111), (0, 16, 216), (50, 3, 113), (110, 5, 115), (-40, 5, 5)] {
+            assert_eq!(clock.after(at(start), Span::seconds(span)), at(due), "{span} s from {start}");
+        }
     }
 }

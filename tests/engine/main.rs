@@ -1,5 +1,9 @@
 //! Tests of the engine that need no server.
 
+mod driver;
+mod fuzz;
+mod intake;
+mod lag;
 mod notation;
 mod properties;
 mod rig;

@@ -72,6 +72,8 @@ pub struct Rig {
     pub now: Time,
     /// Each shard's records.
     pub journal: Vec<Vec<Vec<u8>>>,
+    /// A shard whose records pile up unread.
+    behind: Option<u32>,
 }
 
 impl Rig {
@@ -81,6 +83,7 @@ impl Rig {
             out: Outbox::default(),
             now: Time::MIN,
             journal: vec![Vec::new(); shards as usize],
+            behind: None,
         }
     }
 
@@ -88,16 +91,36 @@ impl Rig {
         self.shards[shard_of(key, self.shards.len() as u32) as usize].engine()
     }
 
-    fn append(&mut self, shard: u32, record: Vec<u8>) {
+    fn read(&mut self, shard: u32) {
         let driver = &mut self.shards[shard as usize];
-        driver.apply_record(driver.next_offset(), &record, &mut self.out).unwrap();
+        for record in &self.journal[shard as usize][driver.next_offset() as usize..] {
+            driver.apply_record(driver.next_offset(), record, &mut self.out).unwrap();
+        }
+    }
+
+    fn append(&mut self, shard: u32, record: Vec<u8>) {
         self.journal[shard as usize].push(record);
+        if self.behind != Some(shard) {
+            self.read(shard);
+        }
+    }
+
+    /// Lets the shard that was behind catch up, and holds up another or none.
+    pub fn hold_up(&mut self, shard: Option<u32>) {
+        if let Some(freed) = std::mem::replace(&mut self.behind, shard) {
+            self.read(freed);
+            self.deliver_mail();
+        }
     }
 
     pub fn apply(&mut self, entry: &Entry) {
         for shard in entry.shards(self.shards.len() as u32) {
             self.append(shard, record(self.now, None, entry));
         }
+        self.deliver_mail();
+    }
+
+    fn deliver_mail(&mut self) {
         let mut delivered = 0;
         while let Some((shard, time, origin, message)) = self.out.mail.pop_front() {
             self.append(shard, record(time, Some(origin), &Entry::Message(message)));

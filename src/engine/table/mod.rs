@@ -5,6 +5,8 @@
 
 mod archive;
 mod index;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

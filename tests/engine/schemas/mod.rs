@@ -1,5 +1,6 @@
 //! The files under `schemas/` agree with the code. `UPDATE_SCHEMAS=1` rewrites them.
 
+mod agreement;
 mod events;
 mod outputs;
 
