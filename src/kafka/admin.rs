@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
@@ -106,6 +106,9 @@ impl Admin {
     pub fn create(&self, topics: &[TopicSpec]) -> Result<()> {
         let Some(first) = topics.first() else { return Ok(()) };
         let replicas = self.client.fetch_metadata(Some(&first.name), TIMEOUT)?.brokers().len().clamp(1, 3);
+        if replicas == 2 {
+            tracing::warn!("only two brokers answer, so runbound's topics get two replicas and can lose records");
+        }
         let in_sync = if replicas == 3 { "2" } else { "1" };
         let topics: Vec<_> = topics
             .iter()
@@ -124,6 +127,15 @@ impl Admin {
             }
         }
         Ok(())
+    }
+
+    /// Empty for a topic whose settings the brokers will not show.
+    pub fn settings_of(&self, topics: &[&str]) -> Result<Vec<BTreeMap<String, String>>> {
+        let asked: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let (client, options) = self.changer()?;
+        let described = block_on(client.describe_configs(&asked, &options))?.context("cannot read topic settings")?;
+        let entries = described.into_iter().map(|topic| topic.map(|topic| topic.entries).unwrap_or_default());
+        Ok(entries.map(|all| all.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()).collect())
     }
 
     pub fn delete_before(&self, topic: &str, partition: u32, offset: u64) -> Result<()> {

@@ -53,6 +53,7 @@ const RESERVED: &[&str] = &[
     "auto.commit.enable",
     "retries",
     "message.send.max.retries",
+    "test.mock.num.brokers",
 ];
 
 /// runbound's own topics and groups.
@@ -60,6 +61,7 @@ const RESERVED: &[&str] = &[
 pub struct Names {
     pub journal: String,
     pub checkpoints: String,
+    pub cursors: String,
     pub commands: String,
     pub audit: String,
     pub rejected: String,
@@ -98,6 +100,7 @@ impl Connection {
         let names = Names {
             journal: name("journal"),
             checkpoints: name("checkpoints"),
+            cursors: name("cursors"),
             commands: name("commands"),
             audit: name("audit"),
             rejected: name("rejected"),

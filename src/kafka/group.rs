@@ -104,8 +104,13 @@ impl Member {
         fixed.extend(instance.map(|instance| ("group.instance.id", instance)));
         let context = Assignments { logger: Logger::default(), on_change: Box::new(on_change) };
         let consumer: BaseConsumer<_> = connection.client(&tuning, &fixed, context)?;
-        consumer.subscribe(&[&connection.names.journal])?;
-        Ok(Self { consumer, journal: connection.names.journal.clone() })
+        let member = Self { consumer, journal: connection.names.journal.clone() };
+        member.enter().map(|()| member)
+    }
+
+    /// Asks for shards, also after [`Self::leave`].
+    pub fn enter(&self) -> Result<()> {
+        Ok(self.consumer.subscribe(&[&self.journal])?)
     }
 
     pub fn poll(&self, timeout: Duration) -> Result<()> {

@@ -64,11 +64,14 @@ impl Drop for Tally {
 
 struct Reports {
     logger: Logger,
+    /// Once a record is lost, no later one may be written: its origin would pass the lost one off as a repeat.
+    has_failed: AtomicBool,
     on_failure: Box<dyn Fn(anyhow::Error) + Send + Sync>,
 }
 
 impl Reports {
     fn fail(&self, tally: &Tally, topic: &str, error: &KafkaError) {
+        self.has_failed.store(true, Relaxed);
         tally.failed.store(true, Relaxed);
         (self.on_failure)(anyhow!("cannot write to {topic}: {error}"));
     }
@@ -111,7 +114,8 @@ impl Writer {
             ("queue.buffering.max.kbytes", "8192"),
             ("queue.buffering.max.messages", "20000"),
         ];
-        let reports = Reports { logger: Logger::default(), on_failure: Box::new(on_failure) };
+        let reports =
+            Reports { logger: Logger::default(), has_failed: AtomicBool::new(false), on_failure: Box::new(on_failure) };
         let producer: Arc<BaseProducer<Reports>> =
             Arc::new(connection.client(&tuning, PRODUCER_GUARANTEES, reports)?);
         let polled = Arc::downgrade(&producer);
@@ -151,6 +155,10 @@ impl Writer {
         value: &[u8],
         receipt: &Receipt,
     ) -> bool {
+        if self.0.context().has_failed.load(Relaxed) {
+            receipt.0.failed.store(true, Relaxed);
+            return true;
+        }
         let mut record = BaseRecord::<str, _, _>::with_opaque_to(topic, receipt.0.clone()).payload(value);
         (record.partition, record.key) = (partition.map(|partition| partition as i32), key);
         self.enqueue(record, receipt)
@@ -164,5 +172,27 @@ impl Writer {
             Ok(()) => {}
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::KafkaSettings;
+    use crate::kafka::EmbeddedBroker;
+
+    #[test]
+    fn nothing_is_written_after_a_record_that_was_refused() {
+        let broker = EmbeddedBroker::start().unwrap();
+        broker.create_topic("journal", 1).unwrap();
+        let connection = Connection::new(&KafkaSettings { brokers: broker.address(), ..Default::default() }).unwrap();
+        let writer = Writer::new(&connection, drop).unwrap();
+        let written = [1, 2_000_000, 1].map(|bytes| {
+            let (receipt, pending) = Receipt::new();
+            writer.send("journal", Some(0), None, &vec![0; bytes], &receipt);
+            drop(receipt);
+            pending.blocking_recv().is_ok()
+        });
+        assert_eq!(written, [true, false, false]);
     }
 }

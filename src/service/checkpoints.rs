@@ -16,8 +16,10 @@ use super::node::{Node, Phase};
 use crate::engine::Snapshot;
 use crate::kafka::{Reader, Receipt, Writer};
 use crate::store::{Checkpoint, Manifest, StateFolder, decode_versioned, encode_versioned};
+use crate::telemetry::Throttle;
 
 const PAGE_BYTES: usize = 512 * 1024;
+const PASSED_OVER: &str = "a checkpoint in Kafka is passed over";
 
 /// A record of the checkpoints topic. A deposed owner's pages may lie among them, so each names its checkpoint.
 #[derive(Serialize, Deserialize)]
@@ -75,6 +77,9 @@ pub fn write_all(node: &Node, to_write: ToWrite) -> Result<()> {
         drop(snapshot);
         // A successor speaks only from the checkpoint on, so all before it must be safe.
         while cell.acknowledged.load(SeqCst) < checkpoint.manifest.next_offset {
+            if node.has_reached(Phase::Leaving) {
+                return Ok(());
+            }
             thread::sleep(Duration::from_millis(2));
         }
         if let Some(folder) = &node.folder {
@@ -129,17 +134,29 @@ fn publish(node: &Node, writer: &Writer, Checkpoint { manifest, bytes }: &Checkp
     Ok(first_page)
 }
 
-/// The latest whole checkpoint whose manifest is below the offset `before`, with the offset of its first page.
-pub fn fetch(node: &Node, reader: &Reader, shard: u32, before: u64) -> Result<Option<(u64, Checkpoint)>> {
+/// What `open` makes of the latest whole checkpoint that it accepts, among those whose manifest is below the offset
+/// `before`. It is also given the offset of the first page. An earlier checkpoint serves as well, with more journal.
+pub fn fetch<T>(
+    node: &Node,
+    reader: &Reader,
+    shard: u32,
+    before: u64,
+    open: impl Fn(u64, Checkpoint) -> Result<T>,
+) -> Result<Option<T>> {
     let topic = &node.connection.names.checkpoints;
     let bounds = node.admin.bounds_of(topic, shard)?;
     let (mut end, mut window) = (bounds.end.min(before), 1_u64);
+    let unreadable = Throttle::new();
     while end > bounds.earliest {
         let start = end.saturating_sub(window).max(bounds.earliest);
         let mut manifests = Vec::new();
         reader.scan(topic, shard, start..end, |offset, record| {
-            if let Ok(Piece::Manifest { manifest, first_page }) = decode_versioned(record) {
-                manifests.push((manifest, first_page.max(bounds.earliest)..offset));
+            match decode_versioned(record) {
+                Ok(Piece::Manifest { manifest, first_page }) => {
+                    manifests.push((manifest, first_page.max(bounds.earliest)..offset));
+                }
+                Err(error) if unreadable.allows() => warn!(shard, offset, "{PASSED_OVER}: {error:#}"),
+                _ => {}
             }
             Ok(())
         })?;
@@ -154,9 +171,9 @@ pub fn fetch(node: &Node, reader: &Reader, shard: u32, before: u64) -> Result<Op
                 }
                 Ok(())
             })?;
-            match Checkpoint::verified(manifest, whole) {
-                Ok(checkpoint) => return Ok(Some((pages.start, checkpoint))),
-                Err(error) => warn!(shard, offset = pages.end, "a checkpoint in Kafka is passed over: {error:#}"),
+            match Checkpoint::verified(manifest, whole).and_then(|checkpoint| open(pages.start, checkpoint)) {
+                Ok(opened) => return Ok(Some(opened)),
+                Err(error) => warn!(shard, offset = pages.end, "{PASSED_OVER}: {error:#}"),
             }
         }
         (end, window) = (start, window.saturating_mul(4));
@@ -167,16 +184,22 @@ pub fn fetch(node: &Node, reader: &Reader, shard: u32, before: u64) -> Result<Op
 /// Deletes what is behind the latest checkpoint that is older than `audit_retention`, is not the newest, and reads back.
 fn trim(node: &Node, shard: u32, newest: u64) -> Result<()> {
     let (names, admin) = (&node.connection.names, &node.admin);
-    let Some(now) = node.clock.now() else { return Ok(()) };
-    let Some(recent) = admin.offset_at(&names.checkpoints, shard, now - node.settings.rules.audit_retention)? else {
+    // The rules in force, which may not be those of this instance's file.
+    let retention = node.shards[shard as usize]
+        .driver
+        .blocking_read()
+        .as_ref()
+        .map(|driver| driver.engine().rules().audit_retention);
+    let Some((now, retention)) = node.clock.now().zip(retention) else { return Ok(()) };
+    let Some(recent) = admin.offset_at(&names.checkpoints, shard, now - retention)? else {
         return Ok(());
     };
     if recent == admin.bounds_of(&names.checkpoints, shard)?.earliest {
         return Ok(());
     }
     let reader = Reader::new(&node.connection, &names.intake_group)?;
-    if let Some((first_page, checkpoint)) = fetch(node, &reader, shard, recent.min(newest))? {
-        let offset = checkpoint.open().context("the checkpoint to trim behind does not open")?.next_offset();
+    let open = |first_page, checkpoint: Checkpoint| Ok((first_page, checkpoint.open()?.next_offset()));
+    if let Some((first_page, offset)) = fetch(node, &reader, shard, recent.min(newest), open)? {
         // Checkpoints first: one that is left without its journal would be of no use.
         admin.delete_before(&names.checkpoints, shard, first_page)?;
         admin.delete_before(&names.journal, shard, offset)?;

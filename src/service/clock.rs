@@ -1,22 +1,26 @@
 //! The wall clock, trusted only while it agrees with the broker's. A wrong stamp would fire timers early for ever after.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use crate::model::{Rules, Span, Time};
 
-const RECHECK_AFTER: Duration = Duration::from_secs(30);
-
 pub struct WallClock {
     tolerance: Span,
     /// Both clocks when the broker last agreed. If they have drifted apart since, the wall clock has been set.
     agreed: Mutex<Option<(Instant, Time)>>,
+    is_wrong: AtomicBool,
 }
 
 impl WallClock {
     pub fn new(rules: &Rules) -> Self {
-        Self { tolerance: rules.clock_skew.max(Span::seconds(5)), agreed: Mutex::new(None) }
+        Self {
+            tolerance: rules.clock_skew.max(Span::seconds(5)),
+            agreed: Mutex::new(None),
+            is_wrong: AtomicBool::new(false),
+        }
     }
 
     pub fn now(&self) -> Option<Time> {
@@ -25,8 +29,14 @@ impl WallClock {
         ((now - expected).max(expected - now) <= self.tolerance).then_some(now)
     }
 
-    pub(super) fn needs_check(&self) -> bool {
-        self.now().is_none() || self.agreed.lock().is_some_and(|(instant, _)| instant.elapsed() > RECHECK_AFTER)
+    /// The brokers have said so. That is more than not having been asked yet.
+    pub(super) fn is_wrong(&self) -> bool {
+        self.is_wrong.load(SeqCst)
+    }
+
+    pub(super) fn distrust(&self) {
+        *self.agreed.lock() = None;
+        self.is_wrong.store(true, SeqCst);
     }
 
     /// Takes the time that the broker gave a record sent at `sent` and just acknowledged. An error says how far off we are.
@@ -38,8 +48,9 @@ impl WallClock {
             _ => Ok(()),
         };
         // A slow answer bounds the error too loosely to start trusting on.
-        if verdict.is_err() || (now - sent).max(sent - now) <= self.tolerance {
-            *self.agreed.lock() = verdict.is_ok().then_some((instant, now));
+        if verdict.is_ok() && (now - sent).max(sent - now) <= self.tolerance {
+            *self.agreed.lock() = Some((instant, now));
+            self.is_wrong.store(false, SeqCst);
         }
         verdict
     }
@@ -55,9 +66,10 @@ mod tests {
         assert_eq!(clock.now(), None);
         for (broker_ahead, complaint) in [(-3600, "3600 s ahead of"), (3600, "3600 s behind")] {
             clock.check(Time::now(), Time::now()).unwrap();
-            assert!(clock.now().is_some());
+            assert!(clock.now().is_some() && !clock.is_wrong());
             assert_eq!(clock.check(Time::now(), Time::now() + Span::seconds(broker_ahead)).unwrap_err(), complaint);
-            assert_eq!(clock.now(), None);
+            clock.distrust();
+            assert!(clock.now().is_none() && clock.is_wrong());
         }
     }
 
@@ -65,6 +77,6 @@ mod tests {
     fn a_clock_that_is_set_between_checks_is_not_trusted() {
         let clock = WallClock::new(&Rules::default());
         *clock.agreed.lock() = Some((Instant::now(), Time::now() - Span::seconds(60)));
-        assert!(clock.now().is_none() && clock.needs_check());
+        assert!(clock.now().is_none());
     }
 }

@@ -10,11 +10,15 @@ use crate::config::{AvroSettings, SourceSettings};
 use crate::formats::{Decoded, Decoder, Input, Unavailable};
 use crate::kafka::Bounds;
 use crate::model::{
-    Batches, Entry, Finding, Gap, GapKind, Mark, MarkedSource, Origin, Place, Rejection, Stream, Text, Time, TopicId,
+    Batches, Entry, Finding, Gap, GapKind, Mark, MarkedSource, Origin, Place, Rejection, Rules, Stream, Text, Time,
+    TopicId,
 };
 
 /// An hour of them. After a longer stall, the rest of it counts as blind time.
 const MAX_WAITING_SURVEYS: usize = 3600;
+
+/// Orders the changes of rules. No topic's id hashes to it.
+const RULES_STREAM: Stream = Stream::Source { topic_id: 0, partition: u32::MAX };
 
 pub trait Outlet {
     /// The time to stamp on journal records.
@@ -249,6 +253,12 @@ impl Intake {
         if !self.batches.is_empty() {
             self.batches.flush(outlet.now(), |shard, record| outlet.journal(shard, record));
         }
+    }
+
+    /// If two instances start together, each shard may hear them in another order. The later `now` wins on all.
+    pub fn push_rules(&mut self, rules: &Rules, now: Time) {
+        let origin = Origin { stream: RULES_STREAM, offset: now.micros() as u64, index: 0 };
+        self.batches.push(Some(origin), &Entry::Rules(Box::new(rules.clone())));
     }
 
     pub fn push(&mut self, entry: &Entry) {

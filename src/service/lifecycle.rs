@@ -110,7 +110,12 @@ impl Service {
         self.spawn("providers", Phase::Stopping, move || dispatch.run(for_providers))?;
         let (for_checkpoints, for_group) = (node.clone(), node.clone());
         self.spawn("checkpoints", Phase::Gone, move || checkpoints::write_all(&for_checkpoints, to_write))?;
-        self.spawn("group", Phase::Leaving, move || ownership::run(&for_group, &member))
+        self.spawn("group", Phase::Leaving, move || ownership::run(&for_group, &member))?;
+        if !node.connection.embedded {
+            topics::warn_of_settings(&node.admin, &node.connection, &node.settings)
+                .unwrap_or_else(|error| warn!("{error:#}"));
+        }
+        Ok(())
     }
 
     fn spawn(&self, name: &'static str, ends: Phase, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {

@@ -10,6 +10,7 @@ mod calls;
 pub mod check;
 mod checkpoints;
 mod clock;
+mod cursors;
 mod dispatch;
 mod health;
 pub mod intake;

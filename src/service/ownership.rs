@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -17,7 +17,11 @@ use crate::model::TopicId;
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Shards to restore, each with its tenure.
-pub type Gained = Arc<Mutex<Receiver<(u32, u64)>>>;
+#[derive(Clone)]
+pub struct Gained {
+    pub sender: Sender<(u32, u64)>,
+    pub receiver: Arc<Mutex<Receiver<(u32, u64)>>>,
+}
 
 /// Kept with each shard's committed offset.
 #[derive(Serialize, Deserialize)]
@@ -37,7 +41,8 @@ impl Handover {
 }
 
 pub fn join(node: &Arc<Node>) -> Result<(Arc<Member>, Gained)> {
-    let (to_restore, gained) = channel();
+    let (to_restore, receiver) = channel();
+    let gained = Gained { sender: to_restore.clone(), receiver: Arc::new(Mutex::new(receiver)) };
     let (instance, changed) = (node.folder.as_ref().map(|folder| folder.instance_id.as_str()), node.clone());
     let member = Member::join(&node.connection, instance, move |shards, is_gain| {
         let tenure = changed.rebalances.load(SeqCst) + 1;
@@ -54,12 +59,17 @@ pub fn join(node: &Arc<Node>) -> Result<(Arc<Member>, Gained)> {
             info!(?shards, "{}", if is_gain { "gained shards" } else { "gave up shards" });
         }
     })?;
-    Ok((Arc::new(member), Arc::new(Mutex::new(gained))))
+    Ok((Arc::new(member), gained))
 }
 
 pub fn run(node: &Node, member: &Member) -> Result<()> {
-    let mut committed_at = Instant::now();
+    let (mut committed_at, mut has_left) = (Instant::now(), false);
     while !node.has_reached(Phase::Leaving) {
+        // An instance that cannot stamp records would hold its share of the sources unread, and so every shard's timers.
+        if has_left != node.clock.is_wrong() {
+            has_left = !has_left;
+            if has_left { member.leave() } else { member.enter()? }
+        }
         member.poll(Duration::from_millis(25))?;
         // A commit is also how a new owner makes itself known.
         let is_new = |shard: &u32| node.shards[*shard as usize].confirmed_at.lock().is_none();

@@ -49,22 +49,24 @@ impl Restorer {
     pub fn run(self) -> Result<()> {
         let reader = Reader::new(&self.node.connection, &self.node.connection.names.intake_group)?;
         loop {
-            let Ok((shard, tenure)) = self.gained.lock().recv() else { return Ok(()) };
+            let Ok((shard, tenure)) = self.gained.receiver.lock().recv() else { return Ok(()) };
             let cell = &self.node.shards[shard as usize];
-            while cell.tenure.load(SeqCst) == tenure {
-                match self.restore(&reader, shard, tenure) {
-                    Ok(restored) => drop(self.workers[shard as usize % self.workers.len()].send(restored)),
-                    Err(error) if error.is::<UnreadableRecord>() => {
-                        error!(shard, "the shard is stopped: {error:#}");
-                        *cell.state.lock() = ShardState::Stopped;
-                    }
-                    Err(error) => {
-                        warn!(shard, "cannot restore the shard: {error:#}; trying again");
-                        thread::sleep(Duration::from_secs(1));
-                        continue;
-                    }
+            if cell.tenure.load(SeqCst) != tenure {
+                continue;
+            }
+            match self.restore(&reader, shard, tenure) {
+                Ok(restored) => drop(self.workers[shard as usize % self.workers.len()].send(restored)),
+                Err(error) if error.is::<UnreadableRecord>() => {
+                    error!(shard, "the shard is stopped: {error:#}");
+                    *cell.state.lock() = ShardState::Stopped;
                 }
-                break;
+                Err(_) if cell.tenure.load(SeqCst) != tenure => {}
+                Err(error) => {
+                    warn!(shard, "cannot restore the shard: {error:#}; trying again");
+                    thread::sleep(Duration::from_secs(1));
+                    // To the back of the queue, so that it does not keep the other shards waiting.
+                    self.gained.sender.send((shard, tenure))?;
+                }
             }
         }
     }
@@ -86,14 +88,15 @@ impl Restorer {
         let (from, loaded) = match on_disk {
             Some(loaded) => ("disk", Some(loaded)),
             None => {
-                let stored = checkpoints::fetch(node, reader, shard, u64::MAX)?.map(|(_, checkpoint)| checkpoint);
-                if let Some((folder, checkpoint)) = node.folder.as_ref().zip(stored.as_ref()) {
-                    checkpoints::keep_on_disk(node, folder, checkpoint);
-                }
-                (
-                    if stored.is_some() { "kafka" } else { "journal" },
-                    stored.map(load).transpose().context("its checkpoint in Kafka")?,
-                )
+                let stored = checkpoints::fetch(node, reader, shard, u64::MAX, |_, checkpoint| {
+                    // A deposed owner may have written it late.
+                    ensure!(checkpoint.manifest.next_offset >= bounds.earliest, "the journal is trimmed beyond it");
+                    if let Some(folder) = &node.folder {
+                        checkpoints::keep_on_disk(node, folder, &checkpoint);
+                    }
+                    load(checkpoint)
+                })?;
+                (if stored.is_some() { "kafka" } else { "journal" }, stored)
             }
         };
         let (mut driver, bytes) =

@@ -168,7 +168,10 @@ impl Worker {
         self.speaker.output.seal(self.offsets());
         self.follow_ownership()?;
         let (now, is_ending) = (Time::now(), self.node.has_reached(Phase::Checkpointing));
-        for (&shard, served) in &mut self.served {
+        // One snapshot is taken at a time, so the shard that has waited longest asks first.
+        let mut by_age: Vec<_> = self.served.iter_mut().collect();
+        by_age.sort_by_key(|(_, served)| served.snapshot_at);
+        for (&shard, served) in by_age {
             let cell = &self.node.shards[shard as usize];
             let driver = cell.driver.blocking_read();
             let Some(driver) = driver.as_ref() else { continue };

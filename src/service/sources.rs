@@ -7,16 +7,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
-use tracing::{debug, warn};
+use tracing::warn;
 
+use super::cursors::CursorStore;
 use super::intake::{Cursor, Intake, Outlet, Survey};
 use super::node::{Node, Phase};
 use super::output::Output;
 use super::survey::Surveys;
 use crate::formats::{Input, Unavailable};
-use crate::kafka::{Commit, Polled, Reader};
-use crate::model::{Entry, Finding, Rejection, Time, TopicId};
+use crate::kafka::{Polled, Reader};
+use crate::model::{Entry, Finding, Rejection, Time};
 use crate::telemetry::Throttle;
 
 const TICK: Duration = Duration::from_millis(25);
@@ -26,20 +26,11 @@ const STRIDE: usize = 512;
 
 type Cursors = Vec<(usize, u32, Cursor)>;
 
-/// Kept with each committed offset.
-#[derive(Serialize, Deserialize)]
-struct Binding {
-    version: u8,
-    /// What went into another journal must be read again.
-    journal: TopicId,
-    topic: TopicId,
-    stream: TopicId,
-}
-
 pub struct SourceReader {
     node: Arc<Node>,
     reader: Reader,
     intake: Intake,
+    store: CursorStore,
     output: Output<Cursors>,
     surveys: Surveys,
     latest: Option<Survey>,
@@ -77,12 +68,10 @@ impl Outlet for Output<Cursors> {
 
 impl SourceReader {
     pub fn new(node: Arc<Node>, surveys: Surveys) -> Result<Self> {
-        let mut intake = Intake::new(&node.settings.sources, &node.settings.avro, node.shard_count())?;
-        // Only at start, so that instances with different files do not change the rules at each rebalance.
-        intake.push(&Entry::Rules(Box::new(node.settings.rules.clone())));
-        intake.push(&Entry::EngineVersion(crate::engine::ENGINE_VERSION));
         Ok(Self {
             reader: Reader::new(&node.connection, &node.connection.names.intake_group)?,
+            intake: Intake::new(&node.settings.sources, &node.settings.avro, node.shard_count())?,
+            store: CursorStore::new(node.clone()),
             output: Output::new(node.clone()),
             latest: None,
             opening: BTreeMap::new(),
@@ -91,12 +80,14 @@ impl SourceReader {
             sealed_at: Instant::now(),
             trouble: Throttle::new(),
             node,
-            intake,
             surveys,
         })
     }
 
     pub fn run(mut self) -> Result<()> {
+        // Only at start, so that instances with different files do not change the rules at each rebalance.
+        self.intake.push_rules(&self.node.settings.rules, self.output.now());
+        self.intake.push(&Entry::EngineVersion(crate::engine::ENGINE_VERSION));
         let (mut ticked, mut timeout) = (Instant::now(), Duration::ZERO);
         while !self.node.has_reached(Phase::Stopping) {
             let is_drained = self.read(timeout)?;
@@ -240,14 +231,10 @@ impl SourceReader {
         if new.is_empty() {
             return Ok(());
         }
-        match self
-            .reader
-            .committed(&new.iter().map(|(source, partition)| (self.topic(*source), *partition)).collect::<Vec<_>>())
-        {
-            Ok(commits) => {
-                for (key, commit) in new.into_iter().zip(commits) {
-                    self.opening.insert(key, (Instant::now(), commit.and_then(|commit| self.cursor(&commit))));
-                }
+        let named: Vec<_> = new.iter().map(|(source, partition)| (self.topic(*source), *partition)).collect();
+        match self.store.load(&self.reader, &named) {
+            Ok(cursors) => {
+                self.opening.extend(new.into_iter().zip(cursors).map(|(key, cursor)| (key, (Instant::now(), cursor))));
                 self.surveys.hurry();
             }
             Err(error) if self.trouble.allows() => warn!("{error:#}; trying again"),
@@ -275,29 +262,12 @@ impl SourceReader {
         Ok(())
     }
 
-    fn cursor(&self, commit: &Commit) -> Option<Cursor> {
-        let binding: Binding = serde_json::from_str(&commit.metadata).ok()?;
-        (binding.journal == self.node.journal_id).then_some(Cursor {
-            topic_id: binding.topic,
-            stream_id: binding.stream,
-            next: commit.offset,
-        })
-    }
-
-    fn commit(&self, cursors: &Cursors, wait: bool) {
-        let commit = |(source, partition, cursor): &(usize, u32, Cursor)| {
-            let binding =
-                Binding { version: 1, journal: self.node.journal_id, topic: cursor.topic_id, stream: cursor.stream_id };
-            (
-                self.topic(*source),
-                *partition,
-                Commit { offset: cursor.next, metadata: serde_json::json!(binding).to_string() },
-            )
-        };
+    fn commit(&mut self, cursors: &Cursors, is_last: bool) {
+        let sources = &self.node.settings.sources;
         let ours = cursors.iter().filter(|(_, partition, _)| self.is_ours(*partition));
-        if let Err(error) = self.reader.commit(&ours.map(commit).collect::<Vec<_>>(), wait) {
-            debug!("{error:#}");
-        }
+        let named: Vec<_> =
+            ours.map(|(source, partition, cursor)| (sources[*source].topic.as_str(), *partition, *cursor)).collect();
+        self.store.save(&self.reader, &named, is_last);
     }
 
     fn measure(&mut self) {

@@ -14,6 +14,8 @@ use crate::model::{EMPTY_RECORD, Time};
 use crate::telemetry::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Neighbouring shards have different leaders, so one broker with a wrong clock does not stop every instance.
+const CLOCK_OPINIONS: u32 = 3;
 
 pub struct Surveyor {
     node: Arc<Node>,
@@ -47,9 +49,13 @@ impl Surveyor {
     }
 
     pub fn run(self) -> Result<()> {
+        let mut checked: Option<Instant> = None;
         while !self.node.has_reached(Phase::Stopping) {
             let began = Instant::now();
-            if self.node.clock.needs_check() {
+            // The check is a write, and waits while brokers answer questions but take no records. Producers cannot
+            // show life then either, so that time must go unmarked and count as blind.
+            if checked.is_none_or(|at| at.elapsed() >= INTERVAL / 2) {
+                checked = Some(began);
                 self.check_clock();
             }
             if let Some(time) = self.node.clock.now() {
@@ -71,20 +77,28 @@ impl Surveyor {
     }
 
     fn check_clock(&self) {
+        let mut verdict = Ok(());
+        for shard in 0..self.node.shard_count().min(CLOCK_OPINIONS) {
+            verdict = self.ask_time(shard);
+            if verdict.is_ok() {
+                break;
+            }
+        }
+        let Err(off) = verdict else { return };
+        self.node.clock.distrust();
+        if self.trouble.allows() {
+            error!("this machine's clock is {off} the brokers', so this instance serves nothing until it is set right");
+        }
+    }
+
+    fn ask_time(&self, shard: u32) -> Result<(), String> {
         let (node, sent) = (&self.node, Time::now());
         let (receipt, pending) = Receipt::new();
-        let shard = node.shards.iter().position(|shard| shard.is_owned()).unwrap_or(0) as u32;
         node.journal.send(&node.connection.names.journal, Some(shard), None, &EMPTY_RECORD, &receipt);
         drop(receipt);
-        let Ok(delivery) = pending.blocking_recv() else { return };
-        let broker = if node.connection.embedded { sent } else { delivery.time };
-        if let Err(off) = node.clock.check(sent, broker)
-            && self.trouble.allows()
-        {
-            error!(
-                "this machine's clock is {off} the broker's, so this instance takes in nothing until one is set right"
-            );
-        }
+        // A write that fails has stopped the instance already.
+        let Ok(delivery) = pending.blocking_recv() else { return Ok(()) };
+        node.clock.check(sent, if node.connection.embedded { sent } else { delivery.time })
     }
 
     /// The outer error is worth a retry; the inner is not.

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
 
 use super::checkpoint::{Checkpoint, decode_versioned, encode_versioned};
 
@@ -19,6 +20,8 @@ pub struct StateFolder {
     pub instance_id: String,
     /// Two live members under one id would fence each other.
     _lock: File,
+    /// Restores and new checkpoints write from different threads, through one `incoming` folder.
+    writing: Mutex<()>,
 }
 
 impl StateFolder {
@@ -40,7 +43,7 @@ impl StateFolder {
                     tracing::warn!("cannot keep the instance id in {}: {error}", path.display());
                 }
             }
-            Ok(Self { path: path.to_owned(), instance_id, _lock: file })
+            Ok(Self { path: path.to_owned(), instance_id, _lock: file, writing: Mutex::new(()) })
         };
         opening().with_context(|| format!("cannot use the state folder {}", path.display()))
     }
@@ -51,6 +54,7 @@ impl StateFolder {
 
     /// Each checkpoint gets a database of its own, open only while in use, so that sled holds no memory and no dead pages.
     pub fn write(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let _alone = self.writing.lock();
         let (fresh, kept) = (self.path.join("incoming"), self.database(checkpoint.manifest.shard));
         remove(&fresh)?;
         let written = with_database(&fresh, |database| {
@@ -138,6 +142,18 @@ mod tests {
         assert_eq!(second.instance_id, id);
         assert_eq!(second.read(3).unwrap().unwrap().bytes, checkpoint(2).bytes);
         assert!(second.read(4).unwrap().is_none());
+    }
+
+    #[test]
+    fn several_threads_can_write_at_once() {
+        let place = tempfile::tempdir().unwrap();
+        let folder = &StateFolder::open(place.path()).unwrap();
+        std::thread::scope(|scope| {
+            for fill in 0..8 {
+                scope.spawn(move || folder.write(&checkpoint(fill)).unwrap());
+            }
+        });
+        assert!(folder.read(3).unwrap().is_some());
     }
 
     #[test]
