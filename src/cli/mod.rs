@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod input;
 mod inspect;
+mod ops;
 mod replay;
 mod serve;
 
@@ -26,6 +27,7 @@ enum Cli {
     Check(check::Args),
     Replay(replay::Args),
     Inspect(inspect::Args),
+    Ops(ops::Args),
 }
 
 #[derive(clap::Args)]
@@ -55,6 +57,7 @@ pub fn main() -> ExitCode {
         Cli::Check(args) => check::run(args),
         Cli::Replay(args) => replay::run(args),
         Cli::Inspect(args) => inspect::run(args),
+        Cli::Ops(args) => ops::run(args),
     };
     result.unwrap_or_else(|error| {
         eprintln!("runbound: {error:#}");

@@ -9,12 +9,11 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::HOST;
 use futures_util::{StreamExt, stream};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::auth::Caller;
-use super::limits::read_body;
+use super::limits::read_json;
 use super::{Api, Problem};
 use crate::config::TokenRole;
 use crate::model::{AccessRequested, Answer, Time};
@@ -183,26 +182,13 @@ async fn evaluate(api: &Api, caller: &Caller, question: &Question) -> Result<Eva
     Ok(evaluation.await.unwrap_or_else(|_| Evaluation::new(Answer::StaleView, None)))
 }
 
-/// serde_json quotes the value in a type error, so the second reading only finds where it is.
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
-    let body = read_body(body).await?;
-    serde_json::from_slice(&body).map_err(|error| {
-        let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(&body));
-        let path = located.err().map(|error| error.path().to_string()).unwrap_or_default();
-        Problem::bad_request(match error.to_string() {
-            message if !error.is_data() || message.starts_with("missing field") => format!("`{path}`: {message}"),
-            _ => format!("`{path}`: a value of the wrong type, at line {} column {}", error.line(), error.column()),
-        })
-    })
-}
-
 /// May this run do this now?
 ///
 /// The gate's rules, but for budgets, renewals and families. Needs the `reader` or `broker` role.
 #[utoipa::path(post, path = EVALUATION, request_body = Question, responses((status = 200, description = "Allowed or denied", body = Evaluation)))]
 pub async fn evaluation(State(api): State<Arc<Api>>, caller: Caller, body: Body) -> Result<Json<Evaluation>, Problem> {
     caller.needs_one_of(ROLES)?;
-    evaluate(&api, &caller, &read(body).await?).await.map(Json).map_err(Problem::bad_request)
+    evaluate(&api, &caller, &read_json(body).await?).await.map(Json).map_err(Problem::bad_request)
 }
 
 /// Up to 1,000 evaluations in one call
@@ -213,7 +199,7 @@ pub async fn evaluations(
     body: Body,
 ) -> Result<Json<Evaluations>, Problem> {
     caller.needs_one_of(ROLES)?;
-    let Questions { defaults, evaluations: questions, options } = read(body).await?;
+    let Questions { defaults, evaluations: questions, options } = read_json(body).await?;
     if questions.is_empty() {
         return evaluate(&api, &caller, &defaults)
             .await

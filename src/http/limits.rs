@@ -9,6 +9,7 @@ use axum::http::{HeaderName, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
 
 use super::{Api, Problem};
 
@@ -44,4 +45,17 @@ pub async fn read_body(body: Body) -> Result<Bytes, Problem> {
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes.into())
+}
+
+/// serde_json quotes the value in a type error, so the second reading only finds where it is.
+pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
+    let body = read_body(body).await?;
+    serde_json::from_slice(&body).map_err(|error| {
+        let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(&body));
+        let path = located.err().map(|error| error.path().to_string()).unwrap_or_default();
+        Problem::bad_request(match error.to_string() {
+            message if !error.is_data() || message.starts_with("missing field") => format!("`{path}`: {message}"),
+            _ => format!("`{path}`: a value of the wrong type, at line {} column {}", error.line(), error.column()),
+        })
+    })
 }

@@ -7,6 +7,7 @@ mod events;
 mod health;
 mod limits;
 mod openapi;
+mod ops;
 mod peers;
 mod problem;
 mod runs;
@@ -53,6 +54,7 @@ pub fn router(service: Arc<Service>, tokens: Tokens, settings: &HttpSettings) ->
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{*run_id}", get(runs::read))
         .route("/v1/revocations", get(runs::list_revocations))
+        .route("/v1/ops/acknowledge-gap", post(ops::acknowledge_gap))
         .route("/v1/openapi.json", get(openapi::serve))
         .route(authzen::EVALUATION, post(authzen::evaluation))
         .route(authzen::EVALUATIONS, post(authzen::evaluations))

@@ -8,7 +8,7 @@ use utoipa::openapi::{ContentBuilder, ObjectBuilder, Ref, RefOr, ResponseBuilder
 use utoipa::{OpenApi, PartialSchema, ToSchema};
 
 use super::auth::Caller;
-use super::{access, authzen, events, health, runs};
+use super::{access, authzen, events, health, ops, runs};
 use crate::model::{EventType, Shape};
 
 #[derive(OpenApi)]
@@ -19,6 +19,7 @@ use crate::model::{EventType, Shape};
         runs::read,
         runs::list,
         runs::list_revocations,
+        ops::acknowledge_gap,
         authzen::evaluation,
         authzen::evaluations,
         authzen::configuration,
