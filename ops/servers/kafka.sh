@@ -23,6 +23,7 @@ controller.quorum.voters=1@$controller
 log.dirs=$dir/data
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
+log.retention.check.interval.ms=10000
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=4
 transaction.state.log.replication.factor=1
@@ -35,5 +36,5 @@ SETTINGS
     launch kafka "${java[@]}" -Dorg.slf4j.simpleLogger.defaultLogLevel=warn \
         -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info kafka.Kafka "$dir/broker.properties"
     await grep -q 'Kafka Server started' "$dir/kafka.log"
-    publish "KAFKA_BOOTSTRAP=$address"
+    publish "KAFKA_BOOTSTRAP=$address" "KAFKA_JARS=$jars"
 }

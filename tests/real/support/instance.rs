@@ -16,8 +16,9 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn launch(settings: &Path, state_dir: &Path, log: PathBuf) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_runbound"));
+    pub fn launch(wrapper: &[&str], settings: &Path, state_dir: &Path, log: PathBuf) -> Self {
+        let mut command = Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(env!("CARGO_BIN_EXE_runbound"));
         command.args(["serve", "--listen", "127.0.0.1:0", "--config"]).arg(settings).arg("--state-dir").arg(state_dir);
         Self::spawn(command, log)
     }
@@ -75,6 +76,10 @@ impl Instance {
 
     pub fn stop(&mut self) -> ExitStatus {
         self.signal("TERM");
+        self.await_exit()
+    }
+
+    pub fn await_exit(&mut self) -> ExitStatus {
         eventually("runbound to exit", || self.process.try_wait().unwrap())
     }
 }

@@ -48,7 +48,7 @@ impl Kafka {
 
     pub fn at(bootstrap: &str) -> Self {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", bootstrap);
+        config.set("bootstrap.servers", bootstrap).set("reconnect.backoff.max.ms", "1000");
         let admin = config.create().unwrap();
         config.set("enable.idempotence", "true").set("linger.ms", "1").set("sticky.partitioning.linger.ms", "0");
         Self { bootstrap: bootstrap.to_owned(), admin, producer: config.create().unwrap() }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 pub use self::api::{Api, ROLES, request, token};
 pub use self::instance::Instance;
-pub use self::kafka::{Kafka, Tail};
+pub use self::kafka::{Kafka, Tail, wait};
 
 pub const LIFECYCLE: &str = "lifecycle";
 pub const GRANTS: &str = "grants";
@@ -80,8 +80,13 @@ impl Deployment {
 
     /// Instances of the same name share a state folder.
     pub fn launch(&self, name: &str) -> Instance {
+        self.launch_under(&["env"], name)
+    }
+
+    /// `wrapper` is a command that becomes the one that follows it, as `env` does.
+    pub fn launch_under(&self, wrapper: &[&str], name: &str) -> Instance {
         let log = self.folder.path().join(format!("{name}-{}.log", self.starts.fetch_add(1, SeqCst)));
-        Instance::launch(&self.settings_file(), &self.state_dir(name), log)
+        Instance::launch(wrapper, &self.settings_file(), &self.state_dir(name), log)
     }
 
     /// Launches an instance, and waits until it is ready.
