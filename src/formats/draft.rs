@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use foldhash::HashSet;
 use serde_json::value::RawValue;
 use smallvec::SmallVec;
-use strum::EnumCount;
+use strum::{EnumCount, VariantArray};
 
 use super::secrets::{self, redact};
 use super::{Body, Decoded, unquote};
@@ -36,9 +36,10 @@ impl<'a> From<&'a RawValue> for Raw<'a> {
 }
 
 pub struct Draft<'a> {
-    /// For each field, one more than its place in `values`.
-    places: [u8; Field::COUNT],
-    values: SmallVec<[(Field, Raw<'a>); 24]>,
+    values: [&'a str; Field::COUNT],
+    /// Bits by field: which of the values are there, and which of those are plain text.
+    given: u64,
+    is_text: u64,
     unknown: Vec<(Cow<'a, str>, &'a str)>,
     /// Why the event's data could not be read as fields, if so.
     pub unreadable_data: Option<&'static str>,
@@ -49,8 +50,9 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new() -> Self {
         Self {
-            places: [0; Field::COUNT],
-            values: SmallVec::new(),
+            values: [""; Field::COUNT],
+            given: 0,
+            is_text: 0,
             unknown: Vec::new(),
             unreadable_data: None,
             was_encoded: false,
@@ -64,22 +66,25 @@ impl<'a> Draft<'a> {
         draft
     }
 
+    #[inline]
     pub fn get(&self, field: Field) -> Option<Raw<'a>> {
-        self.places[field as usize].checked_sub(1).map(|place| self.values[usize::from(place)].1)
+        let value = self.values[field as usize];
+        (self.given & bit(field) != 0).then_some(if self.is_text & bit(field) == 0 {
+            Raw::Json(value)
+        } else {
+            Raw::Text(value)
+        })
     }
 
     /// `null` and the empty string mean absent.
+    #[inline(always)]
     pub fn set(&mut self, field: Field, value: Raw<'a>) {
-        if matches!(value, Raw::Json("null" | "\"\"") | Raw::Text("")) {
-            return;
-        }
-        match self.places[field as usize] {
-            0 => {
-                self.values.push((field, value));
-                self.places[field as usize] = self.values.len() as u8;
-            }
-            place => self.values[usize::from(place) - 1].1 = value,
-        }
+        (self.values[field as usize], self.is_text) = match value {
+            Raw::Json("null" | "\"\"") | Raw::Text("") => return,
+            Raw::Json(json) => (json, self.is_text & !bit(field)),
+            Raw::Text(text) => (text, self.is_text | bit(field)),
+        };
+        self.given |= bit(field);
     }
 
     pub fn set_unknown(&mut self, name: Cow<'a, str>, json: &'a str) {
@@ -116,38 +121,51 @@ struct Reader<'a, 'd> {
     remarks: Vec<(FindingKind, String)>,
 }
 
+/// The bits of the CloudEvents attributes, which come first among the fields.
+const ATTRIBUTES: u64 = (1 << Field::run_id as u64) - 1;
+
 fn bit(field: Field) -> u64 {
     const { assert!(Field::COUNT <= 64) };
     1 << field as u64
 }
 
 impl<'a> Reader<'a, '_> {
+    #[inline(always)]
     fn scalar(&mut self, field: Field, mut text: Cow<'a, str>) -> Result<Datum<'a>, Unreadable> {
-        if self.body.damaged && text.contains(char::REPLACEMENT_CHARACTER) {
-            return Err("UTF-8");
-        }
-        if self.body.may_hold_secret
-            && let Cow::Owned(fingerprint) = redact(&text)
-        {
-            self.remarks
-                .push((FindingKind::SecretInEvent, format!("`{field}` held a secret, and is now {fingerprint}")));
-            text = fingerprint.into();
+        if self.body.damaged || self.body.may_hold_secret {
+            text = self.screen(field, text)?;
         }
         self.bytes_left =
             self.bytes_left.checked_sub(text.len()).ok_or("short enough to keep the event's fields within 512 KiB")?;
         Ok(Datum::Scalar(text))
     }
 
+    #[cold]
+    fn screen(&mut self, field: Field, text: Cow<'a, str>) -> Result<Cow<'a, str>, Unreadable> {
+        if self.body.damaged && text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err("UTF-8");
+        }
+        let Cow::Owned(fingerprint) = redact(&text) else { return Ok(text) };
+        self.remarks.push((FindingKind::SecretInEvent, format!("`{field}` held a secret, and is now {fingerprint}")));
+        Ok(fingerprint.into())
+    }
+
+    fn list(&mut self, field: Field, json: &'a str) -> Result<Datum<'a>, Unreadable> {
+        let entries: SmallVec<[&RawValue; 8]> = serde_json::from_str(json).map_err(|_| "a list")?;
+        let mut list = Vec::with_capacity(entries.len().min(MAX_LIST_ENTRIES + 1));
+        for entry in entries.into_iter().take(MAX_LIST_ENTRIES + 1) {
+            list.push(self.json(field, entry.get(), true)?);
+        }
+        Ok(Datum::List(list))
+    }
+
+    #[inline(always)]
     fn json(&mut self, field: Field, json: &'a str, in_list: bool) -> Result<Datum<'a>, Unreadable> {
         match json.as_bytes().first() {
             Some(b'"') => self.scalar(field, unquote(json).ok_or("valid Unicode")?),
             Some(b'-' | b'0'..=b'9') => self.scalar(field, json.into()),
             Some(first @ (b't' | b'f')) => Ok(Datum::Flag(*first == b't')),
-            Some(b'[') if !in_list => {
-                let entries: SmallVec<[&RawValue; 8]> = serde_json::from_str(json).map_err(|_| "a list")?;
-                let entries = entries.into_iter().take(MAX_LIST_ENTRIES + 1);
-                entries.map(|entry| self.json(field, entry.get(), true)).collect::<Result<_, _>>().map(Datum::List)
-            }
+            Some(b'[') if !in_list => self.list(field, json),
             _ => Ok(Datum::Other),
         }
     }
@@ -162,41 +180,60 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
-    fn value<T: FieldValue>(&mut self, field: Field, stand_in: Option<Field>) -> Option<Result<T, String>> {
+    /// Most of a type's fields are absent from any one event, and inlined this costs those a test of one bit.
+    #[inline(always)]
+    fn find(&mut self, field: Field, stand_in: Option<Field>) -> Option<Raw<'a>> {
         self.asked |= bit(field) | field.alias().map_or(0, bit);
-        let raw =
-            self.draft.get(field).or_else(|| self.draft.get(field.alias()?)).or_else(|| self.draft.get(stand_in?))?;
+        self.draft.get(field).or_else(|| self.draft.get(field.alias()?)).or_else(|| self.draft.get(stand_in?))
+    }
+
+    fn value<T: FieldValue>(&mut self, field: Field, raw: Raw<'a>) -> Result<T, Unreadable> {
         let bytes_left = self.bytes_left;
         let datum = match raw {
             Raw::Json(json) => self.json(field, json, false),
             Raw::Text(text) => self.scalar(field, text.into()),
         };
-        let value = datum.map(|datum| self.prefixed(field, datum)).and_then(T::read);
+        let value = datum.and_then(|datum| T::read(self.prefixed(field, datum)));
         match value {
             Ok(_) => self.read |= bit(field),
             Err(_) => self.bytes_left = bytes_left,
         }
-        Some(value.map_err(|expected| format!("`{field}` must be {expected}")))
+        value
     }
+
+    #[cold]
+    fn drop_or_reject(&mut self, cause: String) -> Result<(), String> {
+        if !self.lenient {
+            return Err(cause);
+        }
+        self.remarks.push((FindingKind::UnreadableField, format!("{cause}, and was dropped")));
+        Ok(())
+    }
+}
+
+#[cold]
+fn must_be(field: Field, expected: Unreadable) -> String {
+    format!("`{field}` must be {expected}")
 }
 
 impl FieldReader for Reader<'_, '_> {
     type Error = String;
 
+    #[inline(always)]
     fn required<T: FieldValue>(&mut self, field: Field) -> Result<T, String> {
         let stand_in = (field == Field::run_id).then_some(Field::subject);
-        self.value(field, stand_in).unwrap_or_else(|| Err(format!("`{field}` is missing")))
+        let raw = self.find(field, stand_in).ok_or_else(|| format!("`{field}` is missing"))?;
+        self.value(field, raw).map_err(|expected| must_be(field, expected))
     }
 
+    #[inline(always)]
     fn optional<T: FieldValue>(&mut self, field: Field) -> Result<Option<T>, String> {
         // Where the run is optional, the subject may be a family. Beside a grant it cannot be.
         let stand_in = (field == Field::run_id && self.draft.get(Field::grant_id).is_some()).then_some(Field::subject);
-        match self.value(field, stand_in).transpose() {
-            Err(cause) if self.lenient => {
-                self.remarks.push((FindingKind::UnreadableField, format!("{cause}, and was dropped")));
-                Ok(None)
-            }
-            other => other,
+        let Some(raw) = self.find(field, stand_in) else { return Ok(None) };
+        match self.value(field, raw) {
+            Ok(value) => Ok(Some(value)),
+            Err(expected) => self.drop_or_reject(must_be(field, expected)).map(|()| None),
         }
     }
 }
@@ -208,10 +245,8 @@ impl Reader<'_, '_> {
             return Err(format!("it needs the {role} role, which this source lacks"));
         }
         if let Some(cause) = self.draft.unreadable_data {
-            if !self.lenient || self.draft.get(Field::subject).is_none() {
-                return Err(cause.to_owned());
-            }
-            self.remarks.push((FindingKind::UnreadableField, format!("{cause}, and was dropped")));
+            self.draft.get(Field::subject).ok_or(cause)?;
+            self.drop_or_reject(cause.to_owned())?;
         }
         let body = event_type.read(self)?;
         let alternatives = event_type.alternatives();
@@ -275,8 +310,10 @@ impl Checker {
         };
         let Reader { asked, mut remarks, .. } = reader;
 
-        let misplaced = draft.values.iter().filter(|(field, _)| !field.is_attribute() && asked & bit(*field) == 0);
-        let misplaced = misplaced.map(|&(field, Raw::Json(value) | Raw::Text(value))| (field.into(), value));
+        let unasked = draft.given & !asked & !ATTRIBUTES;
+        let misplaced =
+            if unasked == 0 { &[] } else { Field::VARIANTS }.iter().filter(|field| unasked & bit(**field) != 0);
+        let misplaced = misplaced.map(|field| (field.into(), draft.values[*field as usize]));
         for (name, value) in misplaced.chain(draft.unknown.iter().map(|(name, value)| (name.as_ref(), *value))) {
             self.first_sighting(Some(event_type), name, out);
             if body.may_hold_secret && secrets::may_occur(value.as_bytes()) && matches!(redact(value), Cow::Owned(_)) {

@@ -14,20 +14,18 @@ const SHAPES: &[&str] = &[
     r#"(^|[ \n="':])[sb]\.[[:alnum:]]{24,}"#,
     r"gh[pousr]_[[:alnum:]]{20,}",
     r"github_pat_\w{20,}",
-    r"\b(xox[a-z][-.]|xapp-)[[:alnum:].-]{10,}",
+    r"\b(xox[abcdeoprs][-.]|xapp-)[[:alnum:].-]{10,}",
     // Long, or with something in it that a word lacks: "bearer bonds" is no secret.
     r"([bB]earer|BEARER) +([\w.~+/=-]{16,}|[[:alpha:]]*[\d_.~+/=-][\w.~+/=-]{3,})",
     r"(?i:authorization)\W{1,4}([bB]earer|BEARER|Basic) +\S",
     r"PRIVATE KEY( BLOCK)?-----",
 ];
 
-/// A JSON text that holds a secret contains one of these. Looking for them is far quicker than for the shapes.
+/// Each is 4 bytes or more, and there are few: otherwise the search slows down several times.
 #[rustfmt::skip]
 const TELLTALES: &[&str] = &[
-    "eyJ", "hvs.", "hvb.", "hvr.", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "b_pat_", "xox", "xapp",
-    " s.", "=s.", "\"s.", "'s.", ":s.", " b.", "=b.", "\"b.", "'b.", ":b.",
-    "\ns.", "\nb.", "\\ns.", "\\nb.",
-    "earer ", "EARER ", "Basic ", "TE KEY", "\\u00", "\\/",
+    "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "b_pat_", "earer ", "EARER ", "Basic ", "TE KEY",
+    "xapp", "xoxa", "xoxb", "xoxc", "xoxd", "xoxe", "xoxo", "xoxp", "xoxr", "xoxs",
 ];
 
 static SECRET: LazyLock<Regex> =
@@ -37,14 +35,15 @@ static TELLTALE: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(TELLTALES).expect("there are few of them")
 });
 
-/// False only if [`redact`] would leave all of these bytes, and every JSON string in them, alone.
+/// False only if [`redact`] would leave all of these bytes, and every JSON string in them, alone. It is far quicker.
 pub(super) fn may_occur(bytes: &[u8]) -> bool {
-    TELLTALE.find(bytes).is_some() || may_start(bytes)
-}
-
-/// The older Vault tokens have no telltale where nothing stands before them.
-pub(super) fn may_start(bytes: &[u8]) -> bool {
-    matches!(bytes, [b's' | b'b', b'.', ..])
+    let is_token = |rest: &[u8]| rest.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte));
+    let is_telling = |at: usize| match bytes.split_at(at) {
+        ([.., b'e', b'y'], [b'J', ..]) | (_, [b'\\', b'u' | b'/', ..]) => true,
+        ([.., b's' | b'b' | b'r'], [b'.', rest @ ..]) => rest.get(..20).is_some_and(is_token),
+        _ => false,
+    };
+    memchr::memchr3_iter(b'J', b'.', b'\\', bytes).any(is_telling) || TELLTALE.is_match(bytes)
 }
 
 /// The text, or `redacted:` and a fingerprint if any part of it is a secret. Equal texts stay equal.

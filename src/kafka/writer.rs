@@ -107,15 +107,24 @@ impl ProducerContext for Reports {
 pub struct Writer(Arc<BaseProducer<Reports>>);
 
 impl Writer {
+    /// Sends each record at once.
     pub fn new(connection: &Connection, on_failure: impl Fn(anyhow::Error) + Send + Sync + 'static) -> Result<Self> {
-        let tuning = [
-            // Alone, a record goes at once. Under load, records gather behind the requests in flight.
-            ("linger.ms", "0"),
-            ("queue.buffering.max.kbytes", "8192"),
-            ("queue.buffering.max.messages", "20000"),
-        ];
-        let reports =
-            Reports { logger: Logger::default(), has_failed: AtomicBool::new(false), on_failure: Box::new(on_failure) };
+        Self::lingering("0", connection, on_failure)
+    }
+
+    /// Lets records gather, which for many small ones takes a fraction of the CPU, here and at the broker.
+    pub fn bulk(connection: &Connection, on_failure: impl Fn(anyhow::Error) + Send + Sync + 'static) -> Result<Self> {
+        Self::lingering("10", connection, on_failure)
+    }
+
+    fn lingering(
+        millis: &str,
+        connection: &Connection,
+        on_failure: impl Fn(anyhow::Error) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let tuning =
+            [("linger.ms", millis), ("queue.buffering.max.kbytes", "8192"), ("queue.buffering.max.messages", "20000")];
+        let reports = Reports { logger: Logger::default(), has_failed: AtomicBool::new(false), on_failure: Box::new(on_failure) };
         let producer: Arc<BaseProducer<Reports>> =
             Arc::new(connection.client(&tuning, PRODUCER_GUARANTEES, reports)?);
         let polled = Arc::downgrade(&producer);

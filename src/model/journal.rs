@@ -170,7 +170,8 @@ impl Batches {
 
 /// Appends a value in the encoding of the journal and checkpoints.
 pub fn encode(value: &impl Serialize, to: &mut Vec<u8>) {
-    postcard::to_io(value, to).expect("a Vec takes every write, and every sequence has a length");
+    *to = postcard::to_extend(value, std::mem::take(to))
+        .expect("a Vec takes every write, and every sequence has a length");
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

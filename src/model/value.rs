@@ -128,6 +128,7 @@ impl Datum<'_> {
 
 impl FieldValue for Text {
     const SHAPE: Shape = Shape::Text;
+    #[inline]
     fn read(datum: Datum<'_>) -> Result<Self, Unreadable> {
         let text = datum.scalar().ok_or("a string or a number")?;
         if text.len() > MAX_ID_BYTES { Err("at most 4096 bytes long") } else { Ok(text.into()) }

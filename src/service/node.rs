@@ -57,6 +57,7 @@ pub struct Node {
     pub(super) journal: Writer,
     /// For commands, findings and rejections. A backlog of journal records does not hold them up.
     pub(super) output: Writer,
+    pub(super) bulk_output: Writer,
     /// Without it, commands are JSON.
     pub(super) avro_commands: Option<AvroCommands>,
     pub(super) failure: Failure,
@@ -126,16 +127,17 @@ impl Node {
         metrics: Arc<Metrics>,
         failure: Failure,
     ) -> Result<Self> {
-        let writer = || {
+        let raise = || {
             let failure = failure.clone();
-            Writer::new(&connection, move |error| failure.raise(error))
+            move |error| failure.raise(error)
         };
         Ok(Self {
             clock: WallClock::new(&settings.rules),
             shards: (0..journal.partitions).map(|_| ShardCell::default()).collect(),
             journal_id: journal.id,
-            journal: writer()?,
-            output: writer()?,
+            journal: Writer::new(&connection, raise())?,
+            output: Writer::new(&connection, raise())?,
+            bulk_output: Writer::bulk(&connection, raise())?,
             avro_commands: AvroCommands::new(&settings.avro, &connection.names.commands)?,
             rebalances: AtomicU64::new(0),
             waiting: Mutex::default(),

@@ -9,8 +9,11 @@ use prometheus::local::LocalIntCounterVec;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::node::Node;
-use crate::kafka::{Pending, Receipt};
+use crate::kafka::{Pending, Receipt, Writer};
 use crate::model::{Command, Finding, Rejection, Time};
+
+/// An input that causes more records than this is part of a backlog, which clears sooner in batches.
+const MAX_SENT_AT_ONCE: usize = 16;
 
 /// `P` is the thread's progress: what it may commit once the records that it sent before are acknowledged.
 pub struct Output<P> {
@@ -20,12 +23,23 @@ pub struct Output<P> {
     unsettled: VecDeque<(Pending, P)>,
     buffer: Vec<u8>,
     commands: LocalIntCounterVec,
+    /// Records published for the input in hand.
+    burst: usize,
 }
 
 impl<P> Output<P> {
     pub fn new(node: Arc<Node>) -> Self {
         let ((receipt, current), commands) = (Receipt::new(), node.metrics.commands.local());
-        Self { node, receipt, current, unsettled: VecDeque::new(), buffer: Vec::new(), commands }
+        Self { node, receipt, current, unsettled: VecDeque::new(), buffer: Vec::new(), commands, burst: 0 }
+    }
+
+    /// Starts on the next journal record, or the next stride of source records.
+    pub fn begin_input(&mut self) {
+        self.burst = 0;
+    }
+
+    fn writer(&self) -> &Writer {
+        if self.burst <= MAX_SENT_AT_ONCE { &self.node.output } else { &self.node.bulk_output }
     }
 
     pub fn journal(&self, shard: u32, record: &[u8]) {
@@ -41,7 +55,8 @@ impl<P> Output<P> {
                 None
             }
         };
-        let (writer, topic) = (&self.node.output, &self.node.connection.names.commands);
+        self.burst += 1;
+        let (writer, topic) = (self.writer(), &self.node.connection.names.commands);
         match header {
             Some(header) => writer.send_with_header(topic, command.subject, header, &self.buffer, &self.receipt),
             None => writer.send(topic, None, Some(command.subject), &self.buffer, &self.receipt),
@@ -52,14 +67,16 @@ impl<P> Output<P> {
     pub fn finding(&mut self, time: Time, finding: &Finding) {
         self.buffer.clear();
         finding.write_json(time, &mut self.buffer);
-        self.node.output.send(&self.node.connection.names.audit, None, finding.subject(), &self.buffer, &self.receipt);
+        self.burst += 1;
+        self.writer().send(&self.node.connection.names.audit, None, finding.subject(), &self.buffer, &self.receipt);
         self.node.metrics.findings.with_label_values(&[<&str>::from(finding.finding)]).inc();
     }
 
     pub fn rejection(&mut self, rejection: &Rejection) {
         self.buffer.clear();
         rejection.write_json(Time::now(), &mut self.buffer);
-        self.node.output.send(&self.node.connection.names.rejected, None, None, &self.buffer, &self.receipt);
+        self.burst += 1;
+        self.writer().send(&self.node.connection.names.rejected, None, None, &self.buffer, &self.receipt);
     }
 
     /// Ties `progress` to everything sent so far.

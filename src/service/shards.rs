@@ -131,6 +131,7 @@ impl Worker {
                 let mut driver = self.node.shards[shard as usize].driver.blocking_write();
                 let Some((served, driver)) = self.served.get_mut(&shard).zip(driver.as_mut()) else { return Ok(()) };
                 self.speaker.shard = shard;
+                self.speaker.output.begin_input();
                 let applied = driver.apply_record(offset, record.value(), &mut self.speaker);
                 self.speaker.flush();
                 let Err(error) = applied else {
@@ -249,11 +250,16 @@ impl Worker {
 
 impl Served {
     /// Growth in proportion to the state bounds both the cost per event and the time to restore. A backlog is exposure,
-    /// so while one is being worked off the checkpoint waits longer.
+    /// so while one is being worked off the checkpoint waits longer; in quiet times it costs nothing to have it sooner.
     fn is_checkpoint_due(&self, last_size: u64, node: &Node) -> bool {
-        let threshold = MIN_CHECKPOINT_GROWTH.max(2 * last_size);
+        let size = MIN_CHECKPOINT_GROWTH.max(last_size);
         let is_busy = self.growth - self.growth_at_last_tick > 16 * 1024;
-        self.growth >= if is_busy { 3 * threshold } else { threshold }
-            || self.snapshot_at.elapsed() >= upkeep_interval(node)
+        let age = self.snapshot_at.elapsed();
+        let multiple = match (is_busy, age < Duration::from_secs(60)) {
+            (true, _) => 6,
+            (false, true) => 4,
+            (false, false) => 1,
+        };
+        self.growth >= multiple * size || age >= upkeep_interval(node)
     }
 }

@@ -107,6 +107,7 @@ impl SourceReader {
 
     /// Reads what is ready, up to a stride. Returns whether that was all.
     fn read(&mut self, mut timeout: Duration) -> Result<bool> {
+        self.output.begin_input();
         for _ in 0..STRIDE {
             let error = match self.reader.poll(std::mem::take(&mut timeout)) {
                 Polled::Record(record) => {

@@ -1,6 +1,7 @@
 //! Finds the rows that an identity change may touch, without a scan.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -19,7 +20,7 @@ macro_rules! kinds {
 kinds!(actor = 1, role = 2, policy = 3, authorization = 4, provider = 5, incident = 6);
 
 #[derive(Default)]
-pub struct Index(HashMap<Key, HashSet<u32>>);
+pub struct Index(HashMap<Key, RoaringBitmap>);
 
 impl Index {
     pub fn insert(&mut self, key: Key, slot: u32) {
@@ -27,19 +28,17 @@ impl Index {
     }
 
     pub fn remove(&mut self, key: Key, slot: u32) {
-        if self.0.get_mut(&key).is_some_and(|slots| slots.remove(&slot) && slots.is_empty()) {
+        if self.0.get_mut(&key).is_some_and(|slots| slots.remove(slot) && slots.is_empty()) {
             self.0.remove(&key);
         }
     }
 
     pub fn contains(&self, key: Key, slot: u32) -> bool {
-        self.0.get(&key).is_some_and(|slots| slots.contains(&slot))
+        self.0.get(&key).is_some_and(|slots| slots.contains(slot))
     }
 
     /// In ascending order, the same on every instance.
     pub fn slots(&self, key: Key) -> Vec<u32> {
-        let mut slots: Vec<u32> = self.0.get(&key).into_iter().flatten().copied().collect();
-        slots.sort_unstable();
-        slots
+        self.0.get(&key).into_iter().flatten().collect()
     }
 }

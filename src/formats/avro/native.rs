@@ -76,7 +76,6 @@ impl<'a> Record<'a> {
                 Piece::Text(text) => Raw::Text(text),
                 Piece::Json(range) => Raw::Json(&self.json.text[range.clone()]),
             };
-            draft.was_encoded |= secrets::may_start(text.as_bytes());
             match member.field {
                 Some(Field::data) if !in_data => native::read_data(text, &mut draft),
                 Some(field) if !(*in_data && field.is_attribute()) => draft.set(field, raw),
