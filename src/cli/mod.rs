@@ -8,6 +8,7 @@ mod ops;
 mod replay;
 mod serve;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -50,7 +51,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }
 
-pub fn main() -> ExitCode {
+pub fn main() -> ! {
     let result = match Cli::parse() {
         Cli::Demo(args) => demo::run(args),
         Cli::Serve(args) => serve::run(args),
@@ -59,8 +60,14 @@ pub fn main() -> ExitCode {
         Cli::Inspect(args) => inspect::run(args),
         Cli::Ops(args) => ops::run(args),
     };
-    result.unwrap_or_else(|error| {
-        eprintln!("runbound: {error:#}");
-        ExitCode::from(FAILURE)
-    })
+    let status = match result {
+        Ok(verdict) => u8::from(verdict != ExitCode::SUCCESS),
+        Err(error) => {
+            eprintln!("runbound: {error:#}");
+            FAILURE
+        }
+    };
+    // A closed pipe has nobody left to tell.
+    let _ = std::io::stdout().flush();
+    crate::kafka::exit_at_once(status)
 }

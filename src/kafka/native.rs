@@ -156,3 +156,10 @@ impl EmbeddedBroker {
             .with_context(|| format!("cannot create {name} on the embedded broker"))
     }
 }
+
+/// Ends the process without running C's exit handlers, which crash a librdkafka thread that is still at work. Waiting for
+/// those threads is no alternative: while Kafka is away they do not finish.
+pub fn exit_at_once(status: u8) -> ! {
+    // SAFETY: it does not return, and has no preconditions.
+    unsafe { libc::_exit(status.into()) }
+}

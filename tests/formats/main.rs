@@ -1,6 +1,7 @@
 //! Every input format, from bytes to events, and the commands that read files.
 
 mod avro;
+mod demo;
 mod inspect;
 mod keycloak;
 mod mapping;
