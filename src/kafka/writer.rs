@@ -124,7 +124,8 @@ impl Writer {
     ) -> Result<Self> {
         let tuning =
             [("linger.ms", millis), ("queue.buffering.max.kbytes", "8192"), ("queue.buffering.max.messages", "20000")];
-        let reports = Reports { logger: Logger::default(), has_failed: AtomicBool::new(false), on_failure: Box::new(on_failure) };
+        let reports =
+            Reports { logger: Logger::default(), has_failed: AtomicBool::new(false), on_failure: Box::new(on_failure) };
         let producer: Arc<BaseProducer<Reports>> =
             Arc::new(connection.client(&tuning, PRODUCER_GUARANTEES, reports)?);
         let polled = Arc::downgrade(&producer);
