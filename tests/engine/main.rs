@@ -1,6 +1,7 @@
 //! Tests of the engine that need no server.
 
 mod driver;
+mod fixtures;
 mod fuzz;
 mod intake;
 mod lag;
