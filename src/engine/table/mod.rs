@@ -79,12 +79,14 @@ pub struct Table<R> {
     index: Index,
     active: u32,
     unpacked_owing: u32,
+    packed_owing: u32,
 }
 
 impl<R: Row> From<Rows<R>> for Table<R> {
     fn from(rows: Rows<R>) -> Self {
         let mut by_id = HashTable::with_capacity(rows.slots.len());
         let (mut timers, mut index, mut active, mut unpacked_owing) = (Vec::new(), Index::default(), 0, 0);
+        let mut packed_owing = 0;
         for (number, slot) in (0..).zip(&rows.slots) {
             match &slot.content {
                 Content::Vacant => continue,
@@ -93,12 +95,12 @@ impl<R: Row> From<Rows<R>> for Table<R> {
                     row.keys().into_iter().for_each(|key| index.insert(key, number));
                 }
                 Content::Unpacked(..) => unpacked_owing += 1,
-                Content::Packed(..) => {}
+                Content::Packed(_, rest) => packed_owing += u32::from(*rest == Rest::Owing),
             }
             by_id.insert_unique(rows.hash(number), number, |other| rows.hash(*other));
             timers.extend((slot.wake != Time::NEVER).then_some((slot.wake, number)));
         }
-        Self { rows, by_id, timers: timers.into_iter().collect(), index, active, unpacked_owing }
+        Self { rows, by_id, timers: timers.into_iter().collect(), index, active, unpacked_owing, packed_owing }
     }
 }
 
@@ -192,7 +194,7 @@ impl<R: Row> Table<R> {
             Rest::Active => (false, wake),
             Rest::Owing => {
                 let others = self.unpacked_owing - u32::from(filed != Rest::Active);
-                (others >= MAX_UNPACKED_OWING && !row.is_bulky(), wake)
+                (others.max(self.packed_owing) >= MAX_UNPACKED_OWING && !row.is_bulky(), wake)
             }
             Rest::Done if !woken && row.is_bulky() => (false, now + BULKY_LINGER),
             Rest::Done => (true, wake),
@@ -211,6 +213,22 @@ impl<R: Row> Table<R> {
             Content::Unpacked(row, rest)
         };
         self.replace(slot, content);
+        let piled_up = packs && rest == Rest::Owing && self.packed_owing == MAX_UNPACKED_OWING;
+        if piled_up && self.unpacked_owing > MAX_UNPACKED_OWING / 2 {
+            self.pack_owing(now);
+        }
+    }
+
+    /// Once as many have been packed behind them, the first rows of an outage will not be confirmed soon either.
+    fn pack_owing(&mut self, now: Time) {
+        for slot in 0..self.rows.slots.len() as u32 {
+            if let Content::Unpacked(row, Rest::Owing) = &self.rows.slots[slot as usize].content
+                && !row.is_bulky()
+            {
+                let address = self.rows.archive.write(slot, &**row, now);
+                self.replace(slot, Content::Packed(address, Rest::Owing));
+            }
+        }
     }
 
     /// Keeps the counts and the archive in step with a slot's content.
@@ -218,13 +236,17 @@ impl<R: Row> Table<R> {
         match content {
             Content::Unpacked(_, Rest::Active) => self.active += 1,
             Content::Unpacked(..) => self.unpacked_owing += 1,
-            _ => {}
+            Content::Packed(_, rest) => self.packed_owing += u32::from(rest == Rest::Owing),
+            Content::Vacant => {}
         }
         let old = std::mem::replace(&mut self.rows.slots[slot as usize].content, content);
         match old {
             Content::Unpacked(_, Rest::Active) => self.active -= 1,
             Content::Unpacked(..) => self.unpacked_owing -= 1,
-            Content::Packed(address, _) => self.rows.archive.release(address),
+            Content::Packed(address, rest) => {
+                self.packed_owing -= u32::from(rest == Rest::Owing);
+                self.rows.archive.release(address);
+            }
             Content::Vacant => {}
         }
         old

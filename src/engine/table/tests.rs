@@ -113,6 +113,16 @@ fn owing_rows_past_the_limit_are_packed_and_outlast_their_page() {
 }
 
 #[test]
+fn a_long_outage_leaves_no_row_unpacked_and_loses_none() {
+    let (mut table, count) = (empty(), 3 * MAX_UNPACKED_OWING);
+    (0..count).for_each(|number| _ = put(&mut table, &number.to_string(), "owes", Rest::Owing, at(0)));
+    for table in [Table::from(table.snapshot()), table] {
+        assert_eq!((table.unpacked_owing, table.packed_owing), (0, count));
+        assert!((0..count).all(|number| table.find(&number.to_string()) == Some(number)));
+    }
+}
+
+#[test]
 fn a_bulky_row_is_packed_only_when_its_timer_finds_it_still_finished() {
     let mut table = empty();
     let slot = put(&mut table, "r", "bulky", Rest::Done, at(0));
