@@ -1,4 +1,4 @@
-"""A bare Vault client: HTTP/1.1 written straight onto kept-alive sockets, so that it costs next to nothing."""
+"""A bare Vault client: HTTP/1.1 written straight onto kept-alive sockets, with no library in the way."""
 
 import asyncio
 import json

@@ -12,6 +12,7 @@ use url::Url;
 
 use super::driver::Fault;
 use crate::config::{ProviderSettings, http_client};
+use crate::formats::redact;
 
 const LARGEST_REPLY_BYTES: usize = 16 << 20;
 const LONGEST_QUOTE_CHARS: usize = 300;
@@ -89,7 +90,7 @@ impl Reply {
     pub fn fault(&self, call: &str, said: &str) -> Fault {
         let mut error = format!("{call}: HTTP {}", self.status.as_u16());
         if !said.is_empty() {
-            let one_line = said.split_whitespace().collect::<Vec<_>>().join(" ");
+            let one_line = redact(said).split_whitespace().collect::<Vec<_>>().join(" ");
             error.extend(": ".chars().chain(one_line.chars().take(LONGEST_QUOTE_CHARS)));
         }
         let unavailable =
@@ -131,6 +132,13 @@ mod tests {
     fn a_password_in_a_url_is_rejected_without_being_repeated() {
         let error = endpoint("https://me:hunter2@vault.example", "").err().unwrap();
         assert!(!format!("{error:#}").contains("hunter2"));
+    }
+
+    #[test]
+    fn a_recognisable_secret_in_a_providers_error_is_not_quoted() {
+        let reply = Reply { status: StatusCode::BAD_REQUEST, body: Value::Null, retry_after: None };
+        let error = reply.fault("call", "the backend rejected hvs.Ab3dEf6hIj9lMn2pQr5tUv8x").to_string();
+        assert!(error.starts_with("call: HTTP 400: redacted:") && !error.contains("Ab3d"), "{error}");
     }
 
     #[test]

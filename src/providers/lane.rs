@@ -29,6 +29,7 @@ pub struct Lane {
     name: Text,
     driver: Box<dyn Driver>,
     window: Arc<Semaphore>,
+    width: usize,
     calls: Semaphore,
     rate: DefaultDirectRateLimiter,
     pause: Pause,
@@ -76,6 +77,7 @@ impl Lane {
             name: name.into(),
             driver,
             window: Arc::new(Semaphore::new(concurrency * WINDOW_PER_CALL)),
+            width: concurrency * WINDOW_PER_CALL,
             calls: Semaphore::new(concurrency),
             rate: RateLimiter::direct(Quota::per_second(rate).allow_burst(burst)),
             pause: Pause::default(),
@@ -84,6 +86,11 @@ impl Lane {
 
     pub fn is_paused(&self) -> bool {
         self.pause.is_on()
+    }
+
+    /// How many vacancies are taken.
+    pub fn attempts(&self) -> usize {
+        self.width - self.window.available_permits()
     }
 
     /// Tries the provider without revoking anything, and says what it found or how to mend it.

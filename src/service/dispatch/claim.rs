@@ -9,11 +9,13 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::queue::Ticket;
 use crate::model::{Entry, OpenRevocation, Outcome};
-use crate::providers::{Claim, Withdrawn};
+use crate::providers::{Claim, Lane, Withdrawn};
 use crate::service::node::Node;
 
-/// A lone outcome goes at once. Under load they gather this long, since a record each would cost more than the calls.
-const BATCH_INTERVAL: Duration = Duration::from_millis(10);
+/// A quiet lane's outcomes go at once. A busy one has other calls to make, so they gather into fewer Kafka requests:
+/// until a part of its attempts wait for the journal, or for this long.
+const LONGEST_GATHERING: Duration = Duration::from_millis(100);
+const ATTEMPTS_PER_GATHERED_OUTCOME: usize = 4;
 
 /// Unbounded in type only: each sender waits in a lane's window until its outcome is acknowledged.
 #[derive(Clone)]
@@ -21,11 +23,17 @@ pub struct Outcomes(mpsc::UnboundedSender<(Entry, oneshot::Sender<()>)>);
 
 impl Outcomes {
     /// With the task that journals them.
-    pub fn new(node: Arc<Node>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(node: Arc<Node>, lane: Arc<Lane>) -> (Self, impl Future<Output = ()>) {
         let (sender, mut receiver) = mpsc::unbounded_channel::<(Entry, oneshot::Sender<()>)>();
         let journalling = async move {
             let mut batch = Vec::new();
             while receiver.recv_many(&mut batch, usize::MAX).await > 0 {
+                let gather = async {
+                    while batch.len() < lane.attempts() / ATTEMPTS_PER_GATHERED_OUTCOME
+                        && receiver.recv_many(&mut batch, usize::MAX).await > 0
+                    {}
+                };
+                tokio::time::timeout(LONGEST_GATHERING, gather).await.unwrap_or_default();
                 let (entries, waiters): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
                 if let Ok(pending) = node.submit(&entries) {
                     tokio::spawn(async move {
@@ -34,7 +42,6 @@ impl Outcomes {
                         }
                     });
                 }
-                tokio::time::sleep(BATCH_INTERVAL).await;
             }
         };
         (Self(sender), journalling)

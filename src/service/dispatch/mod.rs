@@ -59,10 +59,8 @@ impl Dispatch {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ended = runtime.block_on(async {
             let mut tasks = JoinSet::new();
-            let (outcomes, journalling) = Outcomes::new(node.clone());
-            tasks.spawn(journalling);
             for provider in self.0.into_values() {
-                tasks.spawn(provider.serve(node.clone(), outcomes.clone()));
+                tasks.spawn(provider.serve(node.clone()));
             }
             tasks.spawn(async move {
                 while !node.has_reached(Phase::Stopping) {
@@ -78,8 +76,9 @@ impl Dispatch {
 }
 
 impl Provider {
-    async fn serve(self: Arc<Self>, node: Arc<Node>, outcomes: Outcomes) {
-        tokio::join!(self.lane.keep_alive(), self.fill_lane(node, outcomes));
+    async fn serve(self: Arc<Self>, node: Arc<Node>) {
+        let (outcomes, journalling) = Outcomes::new(node.clone(), self.lane.clone());
+        tokio::join!(journalling, self.lane.keep_alive(), self.fill_lane(node, outcomes));
     }
 
     async fn fill_lane(self: &Arc<Self>, node: Arc<Node>, outcomes: Outcomes) {
