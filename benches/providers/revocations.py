@@ -20,7 +20,7 @@ WARM_UP_RUNS = 1_000
 PACED_RUNS = 3_000
 PROBE_SECONDS = 0.005
 BURST = 10_000
-BURST_ROUNDS = 3
+BURST_ROUNDS = 2
 CONCURRENCY = 16
 OPEN_REVOCATIONS = 1_000_000
 CONFIRMED = 'closed_revocations_total{closure="confirmed"'
@@ -89,7 +89,7 @@ async def burst(binary: str, vault: Vault, revoker: Token) -> None:
         rates = {side: await side() for side in (bare_rate, runbound_rate)[:: -1 if number % 2 else 1]}
         shares.append(rates[runbound_rate] / rates[bare_rate])
         print(f"burst of {BURST}: runbound {rates[runbound_rate]:.0f}/s, bare client {rates[bare_rate]:.0f}/s")
-    print(f"burst: {statistics.median(shares):.0%} of the bare client's rate, as the median of {BURST_ROUNDS} rounds")
+    print(f"burst: {statistics.mean(shares):.0%} of the bare client's rate, as the mean of {BURST_ROUNDS} rounds")
 
 
 async def memory(binary: str, vault: Vault, revoker: Token) -> None:
