@@ -26,7 +26,8 @@ impl Settings {
         for (key, value) in overrides {
             set(&mut table, key, value).with_context(|| format!("`{key}` cannot be overridden"))?;
         }
-        let settings: Self = files::relative_to(folder, || from_toml(table))?;
+        let has_rules = table.contains_key("rules");
+        let settings = Self { has_rules, ..files::relative_to(folder, || from_toml(table))? };
         settings.validate()?;
         Ok(settings)
     }

@@ -33,6 +33,9 @@ pub struct Settings {
     pub avro: AvroSettings,
     pub providers: BTreeMap<Text, ProviderSettings>,
     pub rules: Rules,
+    /// The file or an override gives `[rules]`, even if only their defaults.
+    #[serde(skip)]
+    pub has_rules: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -104,6 +107,7 @@ impl Default for Settings {
             avro: AvroSettings::default(),
             providers: BTreeMap::new(),
             rules: Rules::default(),
+            has_rules: false,
         }
     }
 }

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::Changes;
 use super::clock::Clock;
+use super::ledger::Locator;
 use super::revocations::{Closure, Handle};
+use super::shard::Engine;
 use super::table::Index;
 use crate::model::{
-    Cause, Command, FamilyNews, Finding, Grounds, Message, Order, Origin, Reason, RecordId, Rules, RunNews, Span,
-    Stream, Text, Time, Timer, Trigger, shard_of,
+    Cause, Command, Entry, FamilyNews, Finding, Grounds, Message, Order, Origin, Position, Reason, RecordId, Rules,
+    RunNews, Span, Stream, Text, Time, Timer, Trigger, shard_of,
 };
 
 /// Receives what the engine decides, as it decides it.
@@ -23,8 +25,16 @@ pub trait Effects {
     fn notice(&mut self, _notice: Notice<'_>) {}
 }
 
-/// News for provider lanes and metrics. Nothing of it is published.
-#[derive(Clone, Copy, Debug)]
+/// For entries whose effects are known already.
+pub struct Silence;
+
+impl Effects for Silence {
+    fn command(&mut self, _: &Command<'_>) {}
+    fn finding(&mut self, _: Time, _: &Finding) {}
+}
+
+/// News for provider lanes, metrics and audits. Nothing of it is published.
+#[derive(Clone, Copy)]
 pub enum Notice<'a> {
     Opened {
         handle: Handle,
@@ -37,6 +47,28 @@ pub enum Notice<'a> {
         closure: Closure,
         exposure: Span,
     },
+    /// An entry that is not a repeat is about to be applied.
+    Applying {
+        now: Time,
+        position: Position,
+        entry: &'a Entry,
+    },
+    Settled(Settled<'a>),
+    Applied(&'a Engine),
+}
+
+/// A credential has closed, whether or not it had been revoked.
+#[derive(Clone, Copy)]
+pub struct Settled<'a> {
+    pub locator: Locator,
+    /// The run, or the family if there is no `grant_id`.
+    pub holder: &'a Text,
+    pub grant_id: Option<&'a Text>,
+    pub provider: &'a Text,
+    pub credential_ref: &'a Text,
+    pub grounds: Option<&'a Grounds>,
+    pub closure: Closure,
+    pub at: Time,
 }
 
 /// Everything outside a row that bears on it.
@@ -54,7 +86,7 @@ pub struct Desk {
     pub shards: u32,
     /// The highest that the journal has named.
     pub engine_version: u32,
-    messages_sent: u64,
+    pub messages_sent: u64,
     pinged_at: Time,
     /// Live children here. While there are any, the gate needs to know that other shards are fresh.
     pub tied_children: u64,

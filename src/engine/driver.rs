@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::{Effects, Notice};
 use super::shard::{Engine, EngineState};
-use crate::model::{Command, Entry, Finding, Message, Origin, Record, Rules, Stream, Time, UnreadableRecord};
+use crate::model::{Command, Entry, Finding, Message, Origin, Position, Record, Rules, Stream, Time, UnreadableRecord};
 
 /// Raise it with any release that may revoke where the one before did not. A new owner folds the journal in silence up
 /// to where the last one spoke, so such a revocation would otherwise be open with no command.
@@ -101,7 +101,10 @@ impl Driver {
 
     fn apply(&mut self, arrival: Time, origin: Option<Origin>, entry: Entry, effects: &mut dyn Effects) {
         if origin.is_none_or(|origin| self.is_news(origin)) {
+            let clock = &self.engine.world.clock;
+            effects.notice(Notice::Applying { now: clock.now.max(arrival), position: clock.position, entry: &entry });
             self.engine.apply(arrival, entry, effects);
+            effects.notice(Notice::Applied(&self.engine));
         }
         self.engine.world.clock.entry += 1;
     }
@@ -122,12 +125,21 @@ pub struct Cluster {
     shards: Vec<Driver>,
     events: u64,
     clock: Time,
-    mail: VecDeque<(u32, Time, Origin, Message)>,
+    mail: VecDeque<(u32, Time, Message)>,
 }
 
 struct Router<'a> {
     effects: &'a mut dyn Effects,
-    mail: &'a mut VecDeque<(u32, Time, Origin, Message)>,
+    mail: &'a mut VecDeque<(u32, Time, Message)>,
+}
+
+impl Router<'_> {
+    /// Each message comes once, so it needs no origin.
+    fn deliver_mail(&mut self, shards: &mut [Driver]) {
+        while let Some((shard, time, message)) = self.mail.pop_front() {
+            shards[shard as usize].apply(time, None, Entry::Message(message), self);
+        }
+    }
 }
 
 impl Effects for Router<'_> {
@@ -139,8 +151,8 @@ impl Effects for Router<'_> {
         self.effects.finding(time, finding);
     }
 
-    fn message(&mut self, shard: u32, time: Time, origin: Origin, message: Message) {
-        self.mail.push_back((shard, time, origin, message));
+    fn message(&mut self, shard: u32, time: Time, _: Origin, message: Message) {
+        self.mail.push_back((shard, time, message));
     }
 
     fn notice(&mut self, notice: Notice<'_>) {
@@ -150,8 +162,7 @@ impl Effects for Router<'_> {
 
 impl Cluster {
     pub fn new(shards: u32, rules: &Rules) -> Self {
-        let shards = (0..shards).map(|shard| Driver::new(shard, shards, rules.clone())).collect();
-        Self { shards, events: 0, clock: Time::MIN, mail: VecDeque::new() }
+        Self::resume((0..shards).map(|shard| Driver::new(shard, shards, rules.clone())).collect())
     }
 
     pub fn shards(&self) -> &[Driver] {
@@ -180,8 +191,26 @@ impl Cluster {
             driver.begin(self.events);
             driver.apply(self.clock, None, entry, router);
         }
-        while let Some((shard, time, origin, message)) = router.mail.pop_front() {
-            self.shards[shard as usize].apply(time, Some(origin), Entry::Message(message), router);
-        }
+        router.deliver_mail(&mut self.shards);
+    }
+
+    /// Carries on from shards that a journal has been applied to.
+    pub fn resume(shards: Vec<Driver>) -> Self {
+        Self { shards, events: 0, clock: Time::MIN, mail: VecDeque::new() }
+    }
+
+    /// Applies entries as the journal record at `position`, and then the messages that they lead to.
+    pub fn apply_at(
+        &mut self,
+        position: Position,
+        arrival: Time,
+        entries: impl IntoIterator<Item = (Option<Origin>, Entry)>,
+        effects: &mut dyn Effects,
+    ) {
+        let (router, driver) =
+            (&mut Router { effects, mail: &mut self.mail }, &mut self.shards[position.partition as usize]);
+        driver.begin(position.offset);
+        entries.into_iter().for_each(|(origin, entry)| driver.apply(arrival, origin, entry, router));
+        router.deliver_mail(&mut self.shards);
     }
 }

@@ -17,6 +17,7 @@ mod grant_list;
 mod grants;
 mod holds;
 mod judge;
+mod ledger;
 mod limits;
 mod queries;
 mod record;
@@ -27,8 +28,9 @@ mod shard;
 mod table;
 mod terms;
 
-pub use context::{Effects, Notice};
+pub use context::{Effects, Notice, Settled, Silence};
 pub use driver::{Cluster, Driver, ENGINE_VERSION, Snapshot};
+pub use ledger::{CredentialRecord, Locator};
 pub use queries::{Page, Status};
 pub use record::*;
 pub use revocations::{Closure, Handle};

@@ -108,7 +108,7 @@ impl Engine {
     }
 
     /// The rows that may have an open revocation: runs, then families. The high half of `from` says which.
-    fn unfinished_rows(&self, from: u64) -> impl Iterator<Item = (bool, u32)> {
+    pub(super) fn unfinished_rows(&self, from: u64) -> impl Iterator<Item = (bool, u32)> {
         let (first_run, first_family) = if from >> 32 == 0 { (from as u32, 0) } else { (u32::MAX, from as u32) };
         let runs = self.runs.slots(first_run).map(|(slot, rest)| (false, slot, rest));
         let families = self.families.slots(first_family).map(|(slot, rest)| (true, slot, rest));

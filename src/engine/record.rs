@@ -158,7 +158,7 @@ fn texts<'a>(values: impl IntoIterator<Item = &'a Text>) -> Vec<String> {
     values.into_iter().map(Text::to_string).collect()
 }
 
-fn last_error(revocation: &Revocation) -> Option<String> {
+pub(super) fn last_error(revocation: &Revocation) -> Option<String> {
     match revocation.trouble.as_deref()? {
         Outcome::Unrevocable { why, .. } | Outcome::Refused { why } | Outcome::Failing { error: why, .. } => {
             text(Some(why))
@@ -184,14 +184,21 @@ impl RevocationRecord {
     }
 }
 
+impl Standing {
+    /// With why it was revoked, and how and when it closed.
+    pub(super) fn progress(&self) -> (GrantStatus, Option<Reason>, Option<(Closure, Time)>) {
+        match *self {
+            Self::Live => (GrantStatus::Live, None, None),
+            Self::Open(ref revocation) => (GrantStatus::Open, Some(revocation.grounds.reason), None),
+            Self::Closed { closure, at, reason, .. } => (GrantStatus::Closed, reason, Some((closure, at))),
+        }
+    }
+}
+
 impl From<&Grant> for GrantRecord {
     fn from(Grant { facts, standing, due }: &Grant) -> Self {
         let links = facts.links.as_deref().cloned().unwrap_or_default();
-        let (status, reason, closed) = match *standing {
-            Standing::Live => (GrantStatus::Live, None, None),
-            Standing::Open(ref revocation) => (GrantStatus::Open, Some(revocation.grounds.reason), None),
-            Standing::Closed { closure, at, reason, .. } => (GrantStatus::Closed, reason, Some((closure, at))),
-        };
+        let (status, reason, closed) = standing.progress();
         let (outcome, closed_at) = closed.unzip();
         Self {
             grant_id: facts.id.to_string(),

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::context::{Context, Notice};
+use super::context::{Context, Notice, Settled};
+use super::ledger::Locator;
 use crate::model::{
     Command, Credential, Finding, FindingKind, Grounds, Holder, OpenRevocation, Order, Outcome, Reason, RecordId,
     Shown, Text, Time,
@@ -165,6 +166,13 @@ impl Standing {
     }
 
     pub fn close(&mut self, tracked: Tracked, closure: Closure, at: Time, cx: &mut Context) {
+        if !matches!(self, Self::Closed { .. }) {
+            let Tracked { owner: holder, grant_id, provider, credential_ref, place, .. } = tracked;
+            let locator = Locator { in_family: grant_id.is_none(), slot: cx.slot, place };
+            let grounds = self.open().map(|revocation| &revocation.grounds);
+            let settled = Settled { locator, holder, grant_id, provider, credential_ref, grounds, closure, at };
+            cx.effects.notice(Notice::Settled(settled));
+        }
         *self = match self {
             Self::Closed { .. } => return,
             Self::Live => Self::closed_unasked(closure, at),

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::value::RawValue;
 
-pub use self::avro::AvroCommands;
+pub use self::avro::{AvroCommands, id_and_time as avro_id_and_time, unframed as avro_unframed};
 use self::avro::{Payload, Plan, Schemas};
 use self::draft::{Checker, Draft};
 pub use self::file::RecordFile;

@@ -1,5 +1,6 @@
 //! Reads the partitions that it is told to, from the offsets that it is told to.
 
+use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -49,6 +50,10 @@ impl Received<'_> {
 
     pub fn offset(&self) -> u64 {
         self.0.offset() as u64
+    }
+
+    pub fn key(&self) -> &[u8] {
+        self.0.key().unwrap_or_default()
     }
 
     pub fn value(&self) -> &[u8] {
@@ -114,30 +119,52 @@ impl Reader {
         known.collect()
     }
 
-    /// Visits a range of a partition that has no transactions, while nothing else is being read.
+    /// Visits the values in a range of a partition, while nothing else is being read.
     pub fn scan(
         &self,
         topic: &str,
         partition: u32,
-        offsets: std::ops::Range<u64>,
+        offsets: Range<u64>,
         mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.visit(topic, partition, offsets, |record| {
+            visit(record.offset(), record.value()).map(ControlFlow::Continue)
+        })
+    }
+
+    /// The same for whole records, until the visitor has had enough.
+    pub fn visit(
+        &self,
+        topic: &str,
+        partition: u32,
+        offsets: Range<u64>,
+        mut visit: impl FnMut(&Received<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         if offsets.is_empty() {
             return Ok(());
         }
         self.add(topic, partition, offsets.start)?;
+        let position = || self.positions().first().map(|(.., position)| *position);
         let mut read = || {
-            let mut last_progress = Instant::now();
+            let (mut last_progress, mut left_over) = (Instant::now(), position());
             loop {
                 match self.poll(Duration::from_millis(100)) {
                     Polled::Record(record) => {
-                        visit(record.offset(), record.value())?;
-                        if record.offset() + 1 >= offsets.end {
+                        if record.offset() >= offsets.end
+                            || visit(&record)?.is_break()
+                            || record.offset() + 1 == offsets.end
+                        {
                             return Ok(());
                         }
-                        last_progress = Instant::now();
+                        (last_progress, left_over) = (Instant::now(), None);
                     }
                     Polled::Broken(error) => bail!("cannot read {topic} partition {partition}: {error}"),
+                    // The range may end with a transaction's marker, or with aborted records.
+                    Polled::Nothing
+                        if position().is_some_and(|next| Some(next) != left_over && next >= offsets.end) =>
+                    {
+                        return Ok(());
+                    }
                     Polled::Nothing if last_progress.elapsed() > PATIENCE => {
                         bail!("{topic} partition {partition} does not answer")
                     }
@@ -146,6 +173,12 @@ impl Reader {
             }
         };
         read().and(self.remove(topic, partition))
+    }
+
+    /// Past the last record that no open transaction holds back.
+    pub fn committed_end(&self, topic: &str, partition: u32) -> Result<u64> {
+        let bounds = self.0.fetch_watermarks(topic, partition as i32, PATIENCE);
+        Ok(bounds.with_context(|| format!("{topic} partition {partition} is not available"))?.1 as u64)
     }
 
     pub fn committed(&self, partitions: &[(&str, u32)]) -> Result<Vec<Option<Commit>>> {

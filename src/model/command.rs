@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use super::{Reason, Shown, Text, Time};
+use super::{Cause, Reason, Shown, Text, Time};
 
 /// A digest of what makes a record itself, so that a repeat has the same one on any instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -83,6 +83,16 @@ impl Command<'_> {
                 reason.into()
             }
             Order::Decided(decision) => decision.reason.into(),
+        }
+    }
+
+    /// A gate decision has none.
+    pub fn cause(&self) -> Option<&Cause> {
+        match &self.data {
+            Order::Revoke { cause, .. } | Order::Reauthorize { cause, .. } | Order::AccessEnded { cause, .. } => {
+                Some(cause.0)
+            }
+            Order::Decided(_) => None,
         }
     }
 

@@ -138,6 +138,11 @@ macro_rules! events {
             pub fn read<R: FieldReader>(self, from: &mut R) -> Result<Body, R::Error> {
                 match self { $(Self::$name => <$payload>::read(from).map(Body::$name),)* }
             }
+
+            /// Reads back exactly what [`Body::serialize_fields`] wrote.
+            pub fn deserialize_fields<'de, D: serde::Deserializer<'de>>(self, from: D) -> Result<Body, D::Error> {
+                match self { $(Self::$name => <$payload>::deserialize(from).map(Body::$name),)* }
+            }
         }
 
         impl Body {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use strum::{Display, EnumCount, EnumString, IntoStaticStr, VariantArray};
 
 use super::{Span, Text, Time};
@@ -82,14 +82,18 @@ pub trait FieldReader {
 pub struct Note(pub Text);
 
 /// A cost in millionths, so that sums are exact.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Amount(pub u64);
 
 /// A duration that events give as a number of seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seconds(pub Span);
 
 impl Amount {
+    fn from_f64(number: f64) -> Self {
+        Self((number * 1e6).round() as u64)
+    }
+
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / 1e6
     }
@@ -104,6 +108,23 @@ impl Serialize for Amount {
 impl Serialize for Seconds {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         if to.is_human_readable() { to.serialize_f64(self.0.as_seconds()) } else { self.0.serialize(to) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if from.is_human_readable() {
+            f64::deserialize(from).map(Self::from_f64)
+        } else {
+            u64::deserialize(from).map(Self)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Seconds {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if from.is_human_readable() { f64::deserialize(from).map(Span::from_seconds) } else { Span::deserialize(from) }
+            .map(Self)
     }
 }
 
@@ -192,7 +213,7 @@ impl FieldValue for Amount {
     const SHAPE: Shape = Shape::Number;
     fn read(datum: Datum<'_>) -> Result<Self, Unreadable> {
         let bounded = datum.number().filter(|number| *number <= 1e12);
-        bounded.map(|number| Self((number * 1e6).round() as u64)).ok_or("a number from 0 to 1e12")
+        bounded.map(Self::from_f64).ok_or("a number from 0 to 1e12")
     }
 }
 

@@ -14,7 +14,8 @@ use tracing::{debug, info, warn};
 
 use super::node::{Node, Phase};
 use crate::engine::Snapshot;
-use crate::kafka::{Reader, Receipt, Writer};
+use crate::kafka::{Admin, Reader, Receipt, Writer};
+use crate::model::TopicId;
 use crate::store::{Checkpoint, Manifest, StateFolder, decode_versioned, encode_versioned};
 use crate::telemetry::Throttle;
 
@@ -134,17 +135,30 @@ fn publish(node: &Node, writer: &Writer, Checkpoint { manifest, bytes }: &Checkp
     Ok(first_page)
 }
 
+/// Where one journal's checkpoints are.
+#[derive(Clone, Copy)]
+pub struct Shelf<'a> {
+    pub admin: &'a Admin,
+    pub topic: &'a str,
+    pub journal: TopicId,
+}
+
+impl<'a> From<&'a Node> for Shelf<'a> {
+    fn from(node: &'a Node) -> Self {
+        Self { admin: &node.admin, topic: &node.connection.names.checkpoints, journal: node.journal_id }
+    }
+}
+
 /// What `open` makes of the latest whole checkpoint that it accepts, among those whose manifest is below the offset
 /// `before`. It is also given the offset of the first page. An earlier checkpoint serves as well, with more journal.
 pub fn fetch<T>(
-    node: &Node,
+    Shelf { admin, topic, journal }: Shelf<'_>,
     reader: &Reader,
     shard: u32,
     before: u64,
     open: impl Fn(u64, Checkpoint) -> Result<T>,
 ) -> Result<Option<T>> {
-    let topic = &node.connection.names.checkpoints;
-    let bounds = node.admin.bounds_of(topic, shard)?;
+    let bounds = admin.bounds_of(topic, shard)?;
     let (mut end, mut window) = (bounds.end.min(before), 1_u64);
     let unreadable = Throttle::new();
     while end > bounds.earliest {
@@ -160,8 +174,7 @@ pub fn fetch<T>(
             }
             Ok(())
         })?;
-        for (manifest, pages) in manifests.into_iter().rev().filter(|(manifest, _)| manifest.journal == node.journal_id)
-        {
+        for (manifest, pages) in manifests.into_iter().rev().filter(|(manifest, _)| manifest.journal == journal) {
             let mut whole = Vec::new();
             reader.scan(topic, shard, pages.clone(), |_, record| {
                 if let Ok(Piece::Page { digest, position, bytes }) = decode_versioned(record)
@@ -199,7 +212,7 @@ fn trim(node: &Node, shard: u32, newest: u64) -> Result<()> {
     }
     let reader = Reader::new(&node.connection, &names.intake_group)?;
     let open = |first_page, checkpoint: Checkpoint| Ok((first_page, checkpoint.open()?.next_offset()));
-    if let Some((first_page, offset)) = fetch(node, &reader, shard, recent.min(newest), open)? {
+    if let Some((first_page, offset)) = fetch(node.into(), &reader, shard, recent.min(newest), open)? {
         // Checkpoints first: one that is left without its journal would be of no use.
         admin.delete_before(&names.checkpoints, shard, first_page)?;
         admin.delete_before(&names.journal, shard, offset)?;

@@ -24,5 +24,6 @@ mod sources;
 mod survey;
 mod topics;
 
+pub use checkpoints::{Shelf, fetch as fetch_checkpoint};
 pub use lifecycle::Service;
 pub use node::{Node, ShardCell, Unavailable};

@@ -12,9 +12,9 @@ use tracing::{error, info, warn};
 use super::checkpoints;
 use super::node::{Node, ShardState};
 use super::ownership::{Gained, Handover};
-use crate::engine::{Driver, Effects};
+use crate::engine::{Driver, Silence};
 use crate::kafka::{Bounds, Member, Reader};
-use crate::model::{Command, Finding, Rules, Time, UnreadableRecord};
+use crate::model::{Rules, UnreadableRecord};
 use crate::store::Checkpoint;
 
 pub struct Restored {
@@ -32,13 +32,6 @@ pub struct Restorer {
     member: Arc<Member>,
     gained: Gained,
     workers: Vec<Sender<Restored>>,
-}
-
-struct Silence;
-
-impl Effects for Silence {
-    fn command(&mut self, _: &Command<'_>) {}
-    fn finding(&mut self, _: Time, _: &Finding) {}
 }
 
 impl Restorer {
@@ -88,7 +81,7 @@ impl Restorer {
         let (from, loaded) = match on_disk {
             Some(loaded) => ("disk", Some(loaded)),
             None => {
-                let stored = checkpoints::fetch(node, reader, shard, u64::MAX, |_, checkpoint| {
+                let stored = checkpoints::fetch((&**node).into(), reader, shard, u64::MAX, |_, checkpoint| {
                     // A deposed owner may have written it late.
                     ensure!(checkpoint.manifest.next_offset >= bounds.earliest, "the journal is trimmed beyond it");
                     if let Some(folder) = &node.folder {

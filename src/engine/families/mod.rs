@@ -72,6 +72,10 @@ impl Family {
         Some((registration, reference, reference.lineage.as_ref()?))
     }
 
+    pub fn is_standing(&self) -> bool {
+        self.registration.as_ref().is_some_and(|registration| registration.standing)
+    }
+
     fn lineages(&self) -> impl Iterator<Item = &Lineage> {
         self.references.iter().filter_map(|reference| reference.lineage.as_ref())
     }

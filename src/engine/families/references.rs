@@ -54,6 +54,10 @@ impl Reference {
         Some(self.lineage.as_ref()?.track(family, &self.credential_ref, self.reported, place))
     }
 
+    pub fn owner(&self) -> Option<&Text> {
+        self.lineage.as_ref()?.owner.as_ref()
+    }
+
     fn close(&mut self, family: &Text, place: usize, closure: Closure, at: Time, cx: &mut Context) {
         match self.parts(family, place) {
             Some((standing, tracked)) => standing.close(tracked, closure, at, cx),

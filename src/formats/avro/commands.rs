@@ -4,12 +4,14 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 
 use super::registry::Registry;
 use super::schemas::{SCHEMA_HEADER, SchemaKey};
 use crate::config::{AvroSettings, Framing};
+use crate::formats::{Input, header};
 use crate::model::Command;
 
 macro_rules! command_schemas {
@@ -72,4 +74,22 @@ impl AvroCommands {
         value.and_then(|value| writer.write_value_ref(to, &value)).expect("every command fits its schema");
         in_header.then_some((SCHEMA_HEADER, key))
     }
+}
+
+/// A record of the command topic without its Avro framing, if it has any.
+pub fn unframed<'a>(input: Input<'a>) -> Option<&'a [u8]> {
+    match header(input.headers, SCHEMA_HEADER) {
+        Some(_) => Some(input.value),
+        None => SchemaKey::split(input.value).map(|(_, datum)| datum),
+    }
+}
+
+/// The `id` and `time` of an unframed command. Every command's schema starts with the same six strings.
+pub fn id_and_time(mut datum: &[u8]) -> Option<(String, String)> {
+    let reader = GenericDatumReader::builder(&Schema::String).build().ok()?;
+    let [_, id, _, _, _, time] = std::array::from_fn(|_| match reader.read_value(&mut datum) {
+        Ok(Value::String(text)) => Some(text),
+        _ => None,
+    });
+    id.zip(time)
 }

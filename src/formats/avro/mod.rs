@@ -8,7 +8,7 @@ mod plan;
 mod registry;
 mod schemas;
 
-pub use commands::AvroCommands;
+pub use commands::{AvroCommands, id_and_time, unframed};
 pub use container::Container;
 pub use native::Record;
 pub use plan::Plan;

@@ -57,7 +57,7 @@ pub struct Schemas {
 
 impl SchemaKey {
     /// The key that the bytes start with, and what follows it.
-    fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    pub fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
         match bytes {
             [0, rest @ ..] => rest.split_first_chunk().map(|(id, rest)| (Self::Id(u32::from_be_bytes(*id)), rest)),
             [1, rest @ ..] => rest.split_first_chunk().map(|(guid, rest)| (Self::Guid(Uuid::from_bytes(*guid)), rest)),

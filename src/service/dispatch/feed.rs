@@ -41,6 +41,7 @@ impl Feed {
         match notice {
             Notice::Opened { handle, provider } => self.queue(shard, handle, provider),
             Notice::Closed { provider, closure, exposure, .. } => self.measure(provider, closure, exposure),
+            Notice::Applying { .. } | Notice::Settled(_) | Notice::Applied(_) => {}
         }
     }
 
