@@ -2,10 +2,15 @@
 
 mod check;
 mod demo;
+mod explain;
+mod export;
+mod history;
 mod input;
 mod inspect;
 mod ops;
+mod output;
 mod replay;
+mod review;
 mod serve;
 
 use std::io::Write;
@@ -27,6 +32,9 @@ enum Cli {
     Serve(serve::Args),
     Check(check::Args),
     Replay(replay::Args),
+    Export(export::Args),
+    Explain(explain::Args),
+    Review(review::Args),
     Inspect(inspect::Args),
     Ops(ops::Args),
 }
@@ -57,6 +65,9 @@ pub fn main() -> ! {
         Cli::Serve(args) => serve::run(args),
         Cli::Check(args) => check::run(args),
         Cli::Replay(args) => replay::run(args),
+        Cli::Export(args) => export::run(args),
+        Cli::Explain(args) => explain::run(args),
+        Cli::Review(args) => review::run(args),
         Cli::Inspect(args) => inspect::run(args),
         Cli::Ops(args) => ops::run(args),
     };

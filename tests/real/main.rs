@@ -3,6 +3,7 @@
 //! `ops/test-servers run -- cargo test --features real-servers --test real`
 
 mod api;
+mod audit;
 mod faults;
 mod providers;
 mod renewals;

@@ -1,6 +1,7 @@
 //! A deployment of the real binary on real Kafka, under topic names of its own.
 
 mod api;
+mod browser;
 mod instance;
 mod kafka;
 
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::api::{Api, ROLES, request, token};
+pub use self::browser::Page;
 pub use self::instance::Instance;
 pub use self::kafka::{Kafka, Tail, wait};
 
