@@ -26,8 +26,10 @@ pub enum Format {
     Mapping(SettingsPath),
 }
 
-const NAMED_FORMATS: [(&str, Format); 8] = [
+const NAMED_FORMATS: [(&str, Format); 9] = [
     ("native", Format::Native),
+    // Avro is an encoding, which every format tells by its framing.
+    ("avro", Format::Native),
     ("openlineage", Format::OpenLineage),
     ("keycloak", Format::Keycloak),
     ("okta", Format::Okta),
@@ -45,7 +47,7 @@ impl FromStr for Format {
             Some((_, format)) => Ok(format),
             None if name.ends_with(".toml") => Ok(Self::Mapping(PathBuf::from(name).into())),
             None => Err(format!(
-                "{name} is not a format: use {}, or a mapping file ending in .toml (each reads Avro too)",
+                "{name} is not a format: use {}, or a mapping file ending in .toml",
                 NAMED_FORMATS.map(|(name, _)| name).join(", ")
             )),
         }

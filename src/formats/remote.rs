@@ -128,6 +128,9 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Cache<K, 
             // Made-up keys go first, so that they cannot push out what is needed during an outage.
             self.answers.retain(|_, (_, answer)| answer.is_ok());
         }
+        if self.answers.len() >= MAX_ENTRIES {
+            self.answers.clear();
+        }
         self.answers.insert(key, (Instant::now(), answer));
     }
 }

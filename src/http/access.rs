@@ -43,7 +43,8 @@ pub async fn ask(
     {
         attributes = vec![("ce_type".into(), EventType::AccessRequested.to_string().into())];
     }
-    let mut intake = Intake::of(&caller, Input { value: &value, headers: &borrowed(&attributes), timestamp: None });
+    let input = Input { value: &value, headers: &borrowed(&attributes), timestamp: None };
+    let mut intake = Intake::of(&caller.token.name, &caller.token.decoder, input).await?;
     if let Some(rejected) = intake.rejected.first() {
         return Err(Problem::bad_request(&rejected.cause));
     }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use strum::VariantArray;
 
+use super::hooks::Hook;
 use super::peers::FORWARDED;
 use super::{Api, Problem};
 use crate::config::{Settings, SourceSettings, TokenRole, read_secret};
@@ -19,7 +20,11 @@ use crate::model::Text;
 
 const MIN_TOKEN_BYTES: usize = 16;
 
-pub struct Tokens(Vec<Arc<Token>>);
+/// Everyone who may call.
+pub struct Tokens {
+    bearers: Vec<Arc<Token>>,
+    pub(super) hooks: Vec<Hook>,
+}
 
 pub struct Token {
     pub name: Text,
@@ -32,7 +37,8 @@ pub struct Token {
 
 impl Tokens {
     pub fn load(settings: &Settings) -> Result<Self> {
-        let mut tokens = Self(Vec::new());
+        let mut tokens =
+            Self { bearers: Vec::new(), hooks: settings.hooks.iter().map(Hook::new).collect::<Result<_>>()? };
         for token in &settings.http.tokens {
             read_secret("token", token.token_file.as_ref(), token.token_env.as_deref())
                 .and_then(|secret| tokens.add(&token.name, secret.expose_secret(), &token.roles, settings))
@@ -49,21 +55,13 @@ impl Tokens {
     }
 
     fn add(&mut self, name: &str, secret: &str, roles: &[TokenRole], settings: &Settings) -> Result<()> {
-        let digest = blake3::hash(secret.as_bytes());
-        ensure!(
-            secret.len() >= MIN_TOKEN_BYTES,
-            "it is shorter than {MIN_TOKEN_BYTES} characters; try `openssl rand -hex 32`"
-        );
-        ensure!(
-            secret.bytes().all(|byte| byte.is_ascii_graphic()),
-            "it holds a space, or a character that a header cannot"
-        );
-        ensure!(self.0.iter().all(|other| other.digest != digest), "another token has the same value");
+        let digest = digest_of(secret)?;
+        ensure!(self.bearers.iter().all(|other| other.digest != digest), "another token has the same value");
         let source_roles = roles.iter().filter_map(|role| role.as_source()).collect();
         let source =
             SourceSettings { topic: format!("http/{name}").into(), roles: Some(source_roles), ..Default::default() };
         let decoder = Mutex::new(Decoder::new(source, &settings.avro)?);
-        self.0.push(Arc::new(Token { name: name.into(), digest, roles: roles.to_vec(), decoder }));
+        self.bearers.push(Arc::new(Token { name: name.into(), digest, roles: roles.to_vec(), decoder }));
         Ok(())
     }
 
@@ -71,8 +69,20 @@ impl Tokens {
         let (_, secret) =
             header.to_str().ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
         let digest = blake3::hash(secret.trim().as_bytes());
-        self.0.iter().find(|token| token.digest == digest)
+        self.bearers.iter().find(|token| token.digest == digest)
     }
+}
+
+pub fn digest_of(secret: &str) -> Result<blake3::Hash> {
+    ensure!(
+        secret.len() >= MIN_TOKEN_BYTES,
+        "it is shorter than {MIN_TOKEN_BYTES} characters; try `openssl rand -hex 32`"
+    );
+    ensure!(
+        secret.bytes().all(|byte| byte.is_ascii_graphic()),
+        "it holds a space, or a character that a header cannot"
+    );
+    Ok(blake3::hash(secret.as_bytes()))
 }
 
 /// Whoever presented a known token.

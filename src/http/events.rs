@@ -8,8 +8,10 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode;
 use serde::Serialize;
+use tracing::warn;
 use utoipa::ToSchema;
 
 use super::auth::Caller;
@@ -17,9 +19,10 @@ use super::limits::read_body;
 use super::problem::Rejected;
 use super::{Api, Problem};
 use crate::config::TokenRole;
-use crate::formats::{Decoded, Input};
+use crate::formats::{self, Decoded, Decoder, Input};
 use crate::model::{self, Entry, Event, Finding, Place};
 use crate::service::{Node, Unavailable};
+use crate::telemetry::Throttle;
 
 const JOURNAL_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -41,13 +44,25 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn of(caller: &Caller, input: Input<'_>) -> Self {
+    pub async fn of(caller: &str, decoder: &Mutex<Decoder>, input: Input<'_>) -> Result<Self, Problem> {
+        static OUTAGES: Throttle = Throttle::new();
         let mut intake = Self::default();
-        caller.token.decoder.lock().decode(input, &mut |decoded| intake.take(&caller.token.name, decoded));
-        intake
+        loop {
+            let decoded = decoder.lock().decode(input, &mut |decoded| intake.take(caller, decoded));
+            match decoded {
+                Ok(()) => return Ok(intake),
+                Err(formats::Unavailable::Fetching) => tokio::time::sleep(Duration::from_millis(5)).await,
+                Err(formats::Unavailable::Outage(cause)) => {
+                    if OUTAGES.allows() {
+                        warn!(caller, "a body cannot be decoded now: {cause}");
+                    }
+                    return Err(Problem::unavailable("the schema or key that the body needs cannot be fetched now"));
+                }
+            }
+        }
     }
 
-    pub fn take(&mut self, caller: &str, decoded: Decoded) {
+    fn take(&mut self, caller: &str, decoded: Decoded) {
         match decoded {
             Decoded::Event { event, .. } => {
                 self.events.push(Event {
@@ -115,7 +130,8 @@ pub async fn publish(
     if value.trim_ascii().is_empty() && !headers.contains_key("ce-type") {
         return Err(Problem::bad_request("the body is empty"));
     }
-    let mut intake = Intake::of(&caller, Input { value: &value, headers: &borrowed(&attributes), timestamp: None });
+    let input = Input { value: &value, headers: &borrowed(&attributes), timestamp: None };
+    let mut intake = Intake::of(&caller.token.name, &caller.token.decoder, input).await?;
     // One bad event must not cost a batch its terminal events.
     let accepted = intake.journal(api.node()?).await?;
     let Some(first) = intake.rejected.first() else {

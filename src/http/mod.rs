@@ -5,6 +5,7 @@ mod auth;
 mod authzen;
 mod events;
 mod health;
+mod hooks;
 mod limits;
 mod openapi;
 mod ops;
@@ -50,6 +51,7 @@ pub fn router(service: Arc<Service>, tokens: Tokens, settings: &HttpSettings) ->
         Arc::new(Api { service, tokens, peers: Peers::new(settings)?, scheme: server::scheme(settings), in_flight });
     let guarded = Router::new()
         .route("/v1/events", post(events::publish))
+        .route("/v1/hooks/{name}", post(hooks::deliver).get(hooks::verify))
         .route("/v1/access", post(access::ask))
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{*run_id}", get(runs::read))

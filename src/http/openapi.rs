@@ -8,7 +8,7 @@ use utoipa::openapi::{ContentBuilder, ObjectBuilder, Ref, RefOr, ResponseBuilder
 use utoipa::{OpenApi, PartialSchema, ToSchema};
 
 use super::auth::Caller;
-use super::{access, authzen, events, health, ops, runs};
+use super::{access, authzen, events, health, hooks, ops, runs};
 use crate::model::{EventType, Shape};
 
 #[derive(OpenApi)]
@@ -16,6 +16,8 @@ use crate::model::{EventType, Shape};
     paths(
         access::ask,
         events::publish,
+        hooks::deliver,
+        hooks::verify,
         runs::read,
         runs::list,
         runs::list_revocations,

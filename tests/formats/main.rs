@@ -1,6 +1,7 @@
 //! Every input format, from bytes to events, and the commands that read files.
 
 mod avro;
+mod compatibility;
 mod demo;
 mod inspect;
 mod keycloak;

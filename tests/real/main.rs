@@ -5,7 +5,12 @@
 mod api;
 mod audit;
 mod faults;
+mod formats;
 mod providers;
 mod renewals;
 mod serve;
+#[path = "../support/stub.rs"]
+mod stub;
 mod support;
+#[path = "../support/transmitter.rs"]
+mod transmitter;

@@ -30,6 +30,10 @@ fn every_route_of_the_openapi_document_needs_its_role_but_the_three_open_ones() 
     let document = api.get("/v1/openapi.json").1;
     assert_eq!(document, json!(runbound::http::openapi_document()));
     for (path, operations) in document["paths"].as_object().unwrap() {
+        // A hook has a secret of its own, and tests of its own.
+        if path.starts_with("/v1/hooks/") {
+            continue;
+        }
         let method = if operations.get("post").is_some() { Method::POST } else { Method::GET };
         let call = || api.client.request(method.clone(), format!("{}{path}", api.url));
         if OPEN.contains(&path.as_str()) {

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use reqwest::Method;
 use reqwest::blocking::{Client, RequestBuilder};
-use reqwest::header::{COOKIE, LOCATION, SET_COOKIE};
+use reqwest::header::{ACCEPT, COOKIE, LOCATION, SET_COOKIE};
 use serde_json::{Value, json};
 
 use super::vault::Vault;
@@ -27,7 +27,7 @@ pub struct Realm {
 
 pub struct User {
     name: String,
-    id: String,
+    pub id: String,
 }
 
 pub struct Tokens {
@@ -51,7 +51,7 @@ impl Realm {
         REALM.get_or_init(Self::create)
     }
 
-    fn create() -> Self {
+    pub fn create() -> Self {
         let (url, name) = (setting("TEST_KEYCLOAK_URL"), unique("realm-"));
         let client = http().redirect(reqwest::redirect::Policy::none()).build().unwrap();
         let password = setting("TEST_KEYCLOAK_PASSWORD");
@@ -86,15 +86,24 @@ impl Realm {
         Self { admin: log_in(), url, name, client }
     }
 
-    fn admin(&self, method: Method, path: &str) -> RequestBuilder {
+    pub fn admin(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}/admin/realms/{}/{path}", self.url, self.name)).bearer_auth(&self.admin)
+    }
+
+    /// The API that a user manages their own account with.
+    pub fn account(&self, method: Method, tokens: &Tokens, path: &str) -> RequestBuilder {
+        let url = format!("{}/realms/{}/account/{path}", self.url, self.name);
+        self.client
+            .request(method, url)
+            .header(ACCEPT, "application/json")
+            .bearer_auth(text(&tokens.answer["access_token"]))
     }
 
     fn endpoint(&self, name: &str) -> String {
         format!("{}/realms/{}/protocol/openid-connect/{name}", self.url, self.name)
     }
 
-    fn as_client(&self, client: &str, endpoint: &str, form: &[(&str, &str)]) -> RequestBuilder {
+    pub fn as_client(&self, client: &str, endpoint: &str, form: &[(&str, &str)]) -> RequestBuilder {
         let form = [form, &[("client_id", client), ("client_secret", CLIENT_SECRET)]].concat();
         self.client.post(self.endpoint(endpoint)).form(&form)
     }
@@ -136,12 +145,24 @@ impl Realm {
             let query =
                 [("client_id", client), ("scope", scope), ("response_type", "code"), ("redirect_uri", REDIRECT)];
             let mut response = browse(self.client.get(self.endpoint("auth")).query(&query));
-            if response.status().is_success() {
-                let page = response.text().unwrap();
-                let action = page.split("action=\"").nth(1).unwrap().split('"').next().unwrap().replace("&amp;", "&");
-                response = browse(self.client.post(action).form(&[("username", &user.name), ("password", &user.name)]));
-            }
-            let back: url::Url = response.headers()[LOCATION].to_str().unwrap().parse().unwrap();
+            let back = loop {
+                let here = response.url().clone();
+                if let Some(location) = response.headers().get(LOCATION) {
+                    match here.join(location.to_str().unwrap()).unwrap() {
+                        back if back.as_str().starts_with(REDIRECT) => break back,
+                        onward => response = browse(self.client.get(onward)),
+                    }
+                    continue;
+                }
+                let page = response.error_for_status().unwrap().text().unwrap();
+                let quoted = |start| Some(page.split_once(start)?.1.split('"').next()?.replace("&amp;", "&"));
+                // Only the consent form has a code.
+                let form = match quoted("name=\"code\" value=\"") {
+                    Some(code) => [("code", code), ("accept", "Yes".into())],
+                    None => [("username", user.name.clone()), ("password", user.name.clone())],
+                };
+                response = browse(self.client.post(here.join(&quoted("action=\"").unwrap()).unwrap()).form(&form));
+            };
             let code = back.query_pairs().find(|(name, _)| name == "code").unwrap().1;
             let form = [("grant_type", "authorization_code"), ("code", &code), ("redirect_uri", REDIRECT)];
             Tokens { client, answer: must(self.as_client(client, "token", &form)) }

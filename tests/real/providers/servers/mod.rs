@@ -33,7 +33,7 @@ fn http() -> ClientBuilder {
 }
 
 #[track_caller]
-fn must(request: RequestBuilder) -> Value {
+pub fn must(request: RequestBuilder) -> Value {
     let response = request.send().unwrap();
     let (url, status, body) = (response.url().clone(), response.status(), response.text().unwrap());
     assert!(status.is_success(), "{url}: {status} {body}");
