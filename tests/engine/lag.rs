@@ -36,6 +36,9 @@ fn answers(rig: &Rig) -> Vec<&str> {
 fn a_descendant_is_stale_until_every_ancestor_has_answered_and_while_a_shard_is_far_behind() {
     let lines = [
         (0, "run.started top actor_id=ana"),
+        // These share shards with mid and leaf, and keep their view of the others fresh, so only the answer is missing.
+        (0, "run.started kid4 parent_run_id=top"),
+        (0, "run.started kid9 parent_run_id=top"),
         (5, "behind top"),
         (6, "run.started mid parent_run_id=top"),
         (6, "run.started leaf parent_run_id=mid"),

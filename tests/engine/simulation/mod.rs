@@ -116,15 +116,24 @@ fn judge_decisions<'a>(
         let Some(&(_, Fact::Request { run, provider, .. })) = asked else { panic!("nobody asked for {decision}") };
         let parents = std::iter::successors(Some(run), |run| whole.terms(*run)?.parent).count() - 1;
         let lag = staleness + parents.saturating_sub(1) as f64 * (staleness + MAX_SEND_STALL);
-        let is_known = |place: usize, fact: Fact| {
+        let (mut known, mut retries) = (Vec::new(), Vec::new());
+        for (place, &(time, fact)) in story.facts.iter().enumerate() {
             let first = sent.iter().find(|delivery| delivery.fact == Some(place)).map_or(f64::MAX, |it| it.sent);
             let surely = first + TICK + MAX_CLOCK_ERROR <= decided - lag;
-            surely || (fact.permits() && first <= decided + MAX_CLOCK_ERROR)
-        };
-        let known = (0..).zip(&story.facts).filter(|(place, (_, fact))| is_known(*place, *fact));
-        let known: Vec<_> = known.map(|(_, fact)| *fact).collect();
+            if surely || (fact.permits() && first <= decided + MAX_CLOCK_ERROR) {
+                known.push((time, fact));
+                retries.extend((!surely && matches!(fact, Fact::Start { .. })).then_some(time));
+            }
+        }
+        // A retry both reopens its run and ends the last attempt's children, so each recent one is tried both ways.
+        let must_deny = (0..1 << retries.len()).all(|unread: u32| {
+            let is_read =
+                |time| retries.iter().position(|retry| *retry == time).is_none_or(|bit| unread >> bit & 1 == 0);
+            let read: Vec<_> = known.iter().copied().filter(|(time, _)| is_read(*time)).collect();
+            Model(&read).must_deny(run, provider)
+        });
         let is_late = whole.terms(run).unwrap().deadline.is_some_and(|deadline| decided >= deadline.into());
-        assert!(!is_late && !Model(&known).must_deny(run, provider), "wrongly allowed {decision}: {known:?}");
+        assert!(!is_late && !must_deny, "wrongly allowed {decision}: {known:?}");
     }
 }
 

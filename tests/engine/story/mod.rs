@@ -10,8 +10,8 @@ const SPACING: u32 = 3;
 pub const MAX_DELAY: f64 = 15.0;
 const HEARTBEAT_TIMEOUT: u32 = 25;
 const HEARTBEAT_INTERVAL: usize = 5;
-/// Every timer that a story starts has fired this long after its last event.
-pub const AFTERMATH: f64 = 55.0;
+/// Every timer has fired this long after the last event. The longest chain is a silence and then a family's linger.
+pub const AFTERMATH: f64 = 72.0;
 
 pub fn rules() -> Rules {
     Rules { orphan_grace: Span::seconds(35), family_linger: Span::seconds(35), ..Rules::default() }
