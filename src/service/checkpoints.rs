@@ -68,6 +68,9 @@ pub fn upkeep_interval(node: &Node) -> Duration {
 }
 
 pub fn write_all(node: &Node, to_write: ToWrite) -> Result<()> {
+    // On Linux this is for the calling thread alone. A checkpoint can wait, and a revocation cannot.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(5);
     let failure = node.failure.clone();
     let writer = Writer::new(&node.connection, move |error| failure.raise(error))?;
     let mut trimmed: HashMap<u32, Instant> = HashMap::new();
