@@ -125,7 +125,7 @@ def fresh_bench(binary: str) -> Iterator[Bench]:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runbound-bench-")))
         environment = os.environ | {"RUNBOUND_SERVERS_DIR": str(folder), "KAFKA_BOOTSTRAP": ""}
         exports = subprocess.check_output([TEST_SERVERS, "start", "kafka"], env=environment, text=True)
-        cleanup.callback(subprocess.run, [TEST_SERVERS, "stop", "kafka"], env=environment, check=True)
+        cleanup.callback(lambda: subprocess.run([TEST_SERVERS, "stop", "kafka"], env=environment, check=True))
         yield Bench(binary, exports.split("KAFKA_BOOTSTRAP=")[1].split()[0], folder, cleanup)
 
 

@@ -55,9 +55,7 @@ async def latency(binary: str, vault: Vault, revoker: Token) -> None:
         millis = (await asyncio.gather(*deaths))[WARM_UP_RUNS:]
         runbound.producer.flush()
     cuts = statistics.quantiles(millis, n=100)
-    print(
-        f"to a dead token, at {RUNS_PER_SECOND} runs/s: p50 {cuts[49]:.0f}, p99 {cuts[98]:.0f}, max {max(millis):.0f} ms"
-    )
+    print(f"to a dead token at {RUNS_PER_SECOND} runs/s: p50 {cuts[49]:.0f} ms, p99 {cuts[98]:.0f} ms")
 
 
 async def burst(binary: str, vault: Vault, revoker: Token) -> None:

@@ -53,9 +53,11 @@ pub(super) fn commit<X: ConsumerContext>(
     if commits.is_empty() { Ok(()) } else { consumer.commit(&offsets, mode).context("cannot commit offsets") }
 }
 
+type OnChange = dyn Fn(&[u32], bool) + Send + Sync;
+
 struct Assignments {
     logger: Logger,
-    on_change: Box<dyn Fn(&[u32], bool) + Send + Sync>,
+    on_change: Box<OnChange>,
 }
 
 impl ClientContext for Assignments {

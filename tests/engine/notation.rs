@@ -108,7 +108,7 @@ pub fn entries(line: &str, time: Time) -> Vec<Result<Entry, Decoded>> {
             let roles = if words.contains(&"from=broker") { &[Role::Broker] } else { Role::VARIANTS };
             let entry = |decoded| match decoded {
                 Decoded::Event { event, .. } => Ok(Entry::Event(event)),
-                other => Err(other),
+                other => Err(Box::new(other)),
             };
             return decode(event(line, time).to_string().as_bytes(), roles).into_iter().map(entry).collect();
         }

@@ -267,7 +267,7 @@ fn sixty_four_workers_race_for_20_rounds() {
 }
 
 #[test]
-#[ignore = "long; ops/fault-suite runs it"]
+#[ignore = "long; run it with `-- --ignored renewals::`"]
 fn sixty_four_workers_race_for_200_rounds() {
     workers_race_through_two_instances(200);
 }
