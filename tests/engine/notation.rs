@@ -106,11 +106,14 @@ pub fn entries(line: &str, time: Time) -> Vec<Result<Entry, Decoded>> {
         }
         ref words => {
             let roles = if words.contains(&"from=broker") { &[Role::Broker] } else { Role::VARIANTS };
-            let entry = |decoded| match decoded {
-                Decoded::Event { event, .. } => Ok(Entry::Event(event)),
-                other => Err(Box::new(other)),
-            };
-            return decode(event(line, time).to_string().as_bytes(), roles).into_iter().map(entry).collect();
+            let mut entries = Vec::new();
+            for decoded in decode(event(line, time).to_string().as_bytes(), roles) {
+                entries.push(match decoded {
+                    Decoded::Event { event, .. } => Ok(Entry::Event(event)),
+                    other => Err(other),
+                });
+            }
+            return entries;
         }
     };
     vec![Ok(entry)]
