@@ -38,6 +38,7 @@ fn secured_broker(address: &str) -> Cluster {
         module("scram-sha-512", "scram.ScramLoginModule required"),
         module("plain", &format!("plain.PlainLoginModule required user_runbound=\"{PASSWORD}\"")),
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\n".into(),
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL\n".into(),
         "super.users=User:ANONYMOUS\n".into(),
     ];
     let users = [256, 512].map(|bits| format!("--add-scram=SCRAM-SHA-{bits}=[name=runbound,password={PASSWORD}]"));
