@@ -32,7 +32,6 @@ PATIENCE_SECONDS = 300
 SERVING = 'runbound_shards{state="serving"}'
 ACTIVE = 'runbound_runs{state="active"}'
 ENDINGS_PER_SECOND = 200
-CHURN_EVENTS_PER_SECOND = 500
 SHORT_RETENTIONS = [f"--set=rules.{name}_retention=60s" for name in ("ended", "change", "hold", "audit")]
 
 
@@ -125,7 +124,7 @@ def fresh_bench(binary: str) -> Iterator[Bench]:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="runbound-bench-")))
         environment = os.environ | {"RUNBOUND_SERVERS_DIR": str(folder), "KAFKA_BOOTSTRAP": ""}
         exports = subprocess.check_output([TEST_SERVERS, "start", "kafka"], env=environment, text=True)
-        cleanup.callback(lambda: subprocess.run([TEST_SERVERS, "stop", "kafka"], env=environment, check=True))
+        cleanup.callback(lambda: subprocess.check_call([TEST_SERVERS, "stop", "kafka"], env=environment))
         yield Bench(binary, exports.split("KAFKA_BOOTSTRAP=")[1].split()[0], folder, cleanup)
 
 
@@ -218,6 +217,8 @@ def soak(bench: Bench, options: argparse.Namespace) -> None:
     }
     for topic in ("journal", "checkpoints", "cursors", "commands", "audit"):
         gauges[topic] = partial(megabytes, logs, f"runbound.{topic}-*/*.log")
+    # About eight events a run, so that a wave lasts a quarter of the retentions.
+    bench.workload.runs_per_wave = max(200, 2 * options.rate // 100 * 100)
     highest: dict[int, dict[str, float]] = {}
     began, sent = time.monotonic(), 0
     while (minute := int((time.monotonic() - began) // 60)) < options.minutes:
@@ -225,9 +226,10 @@ def soak(bench: Bench, options: argparse.Namespace) -> None:
         for first in range(0, len(events), 100):
             bench.send(batch := events[first : first + 100])
             sent += len(batch)
-            time.sleep(max(0, began + sent / CHURN_EVENTS_PER_SECOND - time.monotonic()))
+            time.sleep(max(0, began + sent / options.rate - time.monotonic()))
             bench.take(0)
-        instance.check_alive()
+        # The next wave confirms these revocations, and would pre-empt one that is still to come.
+        bench.drain()
         row = highest.setdefault(minute, {})
         row.update({name: max(row.get(name, 0), gauge()) for name, gauge in gauges.items()})
     bench.drain()
@@ -244,7 +246,7 @@ def main() -> None:
     for measure, defaults in (
         (failover, {"runs": 100_000, "rounds": 5}),
         (million, {"runs": 1_000_000}),
-        (soak, {"minutes": 15}),
+        (soak, {"minutes": 15, "rate": 500}),
     ):
         kind = kinds.add_parser(measure.__name__)
         kind.set_defaults(measure=measure)
