@@ -1,8 +1,11 @@
 //! Membership of the consumer group that spreads shards over instances. The member itself reads no record.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
@@ -57,7 +60,9 @@ type OnChange = dyn Fn(&[u32], bool) + Send + Sync;
 
 struct Assignments {
     logger: Logger,
-    on_change: Box<OnChange>,
+    on_change: Arc<OnChange>,
+    /// `None` once its consumer has been replaced, whose last word must not undo its successor's.
+    held: Mutex<Option<BTreeSet<u32>>>,
 }
 
 impl ClientContext for Assignments {
@@ -74,7 +79,11 @@ impl ConsumerContext for Assignments {
     fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
         let shards: Vec<u32> = partitions.elements().iter().map(|each| each.partition() as u32).collect();
         let gained = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        (self.on_change)(&shards, gained);
+        if let Some(held) = &mut *self.held.lock() {
+            held.retain(|shard| !shards.contains(shard));
+            held.extend(shards.iter().filter(|_| gained));
+            (self.on_change)(&shards, gained);
+        }
         let changed = if gained {
             let assigned =
                 partitions.set_all_offsets(Offset::End).and_then(|()| consumer.incremental_assign(partitions));
@@ -88,9 +97,29 @@ impl ConsumerContext for Assignments {
     }
 }
 
+/// Fenced twice within this time, an instance takes it that another really has its id.
+const REJOIN_INTERVAL: Duration = Duration::from_secs(60);
+
+type GroupConsumer = BaseConsumer<Assignments>;
+
 pub struct Member {
-    consumer: BaseConsumer<Assignments>,
-    journal: String,
+    consumer: Mutex<Arc<GroupConsumer>>,
+    connection: Connection,
+    instance: Option<String>,
+    rejoined: Mutex<Option<Instant>>,
+}
+
+fn group_consumer(
+    connection: &Connection,
+    instance: Option<&str>,
+    on_change: Arc<OnChange>,
+) -> Result<Arc<GroupConsumer>> {
+    // 6 s is the least that brokers allow by default. Others learn of a rebalance by their heartbeat.
+    let tuning = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "200")];
+    let mut fixed = [CONSUMER_GUARANTEES, &[("group.id", &connection.names.shards_group)]].concat();
+    fixed.extend(instance.map(|instance| ("group.instance.id", instance)));
+    let context = Assignments { logger: Logger::default(), on_change, held: Mutex::new(Some(BTreeSet::new())) };
+    connection.client(&tuning, &fixed, context).map(Arc::new)
 }
 
 impl Member {
@@ -100,50 +129,73 @@ impl Member {
         instance: Option<&str>,
         on_change: impl Fn(&[u32], bool) + Send + Sync + 'static,
     ) -> Result<Self> {
-        // 6 s is the least that brokers allow by default. Others learn of a rebalance by their heartbeat.
-        let tuning = [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "200")];
-        let mut fixed = [CONSUMER_GUARANTEES, &[("group.id", &connection.names.shards_group)]].concat();
-        fixed.extend(instance.map(|instance| ("group.instance.id", instance)));
-        let context = Assignments { logger: Logger::default(), on_change: Box::new(on_change) };
-        let consumer: BaseConsumer<_> = connection.client(&tuning, &fixed, context)?;
-        let member = Self { consumer, journal: connection.names.journal.clone() };
+        let member = Self {
+            consumer: Mutex::new(group_consumer(connection, instance, Arc::new(on_change))?),
+            connection: connection.clone(),
+            instance: instance.map(str::to_owned),
+            rejoined: Mutex::new(None),
+        };
         member.enter().map(|()| member)
+    }
+
+    fn consumer(&self) -> Arc<GroupConsumer> {
+        self.consumer.lock().clone()
+    }
+
+    fn journal(&self) -> &str {
+        &self.connection.names.journal
     }
 
     /// Asks for shards, also after [`Self::leave`].
     pub fn enter(&self) -> Result<()> {
-        Ok(self.consumer.subscribe(&[&self.journal])?)
+        Ok(self.consumer().subscribe(&[self.journal()])?)
     }
 
     pub fn poll(&self, timeout: Duration) -> Result<()> {
-        if let Some(Err(KafkaError::MessageConsumptionFatal(_))) = self.consumer.poll(timeout) {
-            let reason = self.consumer.client().fatal_error().map(|(_, reason)| reason).unwrap_or_default();
-            bail!("the consumer group dropped this instance (does another use a copy of its state folder?): {reason}");
+        let consumer = self.consumer();
+        let is_fenced = matches!(consumer.poll(timeout), Some(Err(KafkaError::MessageConsumptionFatal(_))));
+        if is_fenced { self.rejoin(consumer) } else { Ok(()) }
+    }
+
+    /// After an outage, a join of our own that the brokers took late can fence us as another instance would.
+    fn rejoin(&self, fenced: Arc<GroupConsumer>) -> Result<()> {
+        let reason = fenced.client().fatal_error().map(|(_, reason)| reason).unwrap_or_default();
+        if self.rejoined.lock().replace(Instant::now()).is_some_and(|last| last.elapsed() < REJOIN_INTERVAL) {
+            bail!(
+                "the consumer group dropped this instance again (does another use a copy of its state folder?): {reason}"
+            );
         }
-        Ok(())
+        warn!("the consumer group dropped this instance, which joins again: {reason}");
+        let context = fenced.context();
+        let held: Vec<u32> = context.held.lock().take().into_iter().flatten().collect();
+        (context.on_change)(&held, false);
+        *self.consumer.lock() = group_consumer(&self.connection, self.instance.as_deref(), context.on_change.clone())?;
+        // Closing it waits for the brokers.
+        std::thread::spawn(move || drop(fenced));
+        self.enter()
     }
 
     pub fn committed(&self, shards: &[u32]) -> Result<Vec<Option<Commit>>> {
-        committed(&self.consumer, &shards.iter().map(|shard| (self.journal.as_str(), *shard)).collect::<Vec<_>>())
+        committed(&self.consumer(), &shards.iter().map(|shard| (self.journal(), *shard)).collect::<Vec<_>>())
     }
 
     /// Succeeds only for a member of the current generation, so it also proves ownership.
     pub fn commit(&self, commits: Vec<(u32, Commit)>) -> Result<()> {
-        let commits: Vec<_> =
-            commits.into_iter().map(|(shard, commit)| (self.journal.as_str(), shard, commit)).collect();
-        commit(&self.consumer, &commits, CommitMode::Sync)
+        let commits: Vec<_> = commits.into_iter().map(|(shard, commit)| (self.journal(), shard, commit)).collect();
+        commit(&self.consumer(), &commits, CommitMode::Sync)
     }
 
     /// A static member that merely closes keeps its shards until its session times out.
     pub fn leave(&self) {
-        self.consumer.unsubscribe();
+        let consumer = self.consumer();
+        consumer.unsubscribe();
         for _ in 0..100 {
-            self.consumer.poll(Duration::from_millis(20));
-            if self.consumer.assignment().is_ok_and(|assignment| assignment.count() == 0) {
+            consumer.poll(Duration::from_millis(20));
+            if consumer.assignment().is_ok_and(|assignment| assignment.count() == 0) {
                 break;
             }
         }
         // The request to leave goes out after the partitions are given back.
-        self.consumer.poll(Duration::from_millis(100));
+        consumer.poll(Duration::from_millis(100));
     }
 }
