@@ -97,3 +97,16 @@ fn an_error_that_repeats_the_token_is_not_quoted() {
     let echo = json!({ "error": "bad RRR", "error_description": "RRR is bad" });
     assert_eq!(failure(at_a_server_that_never_revokes(StatusCode::BAD_REQUEST, echo).0), "revocation: HTTP 400");
 }
+
+#[test]
+fn a_revocation_that_cannot_be_confirmed_is_sent_twice() {
+    let server = Receiver::start(|_| (StatusCode::OK, Json(json!({ "active": false }))));
+    let (vault, url) = (Vault::shared(), &server.url);
+    let lane = Direct::new(&format!(
+        "kind = 'oauth'\nrevocation_url = '{url}/revoke'\nclient_id = 'c'\nclient_secret_file = {:?}\n{}",
+        secret_file("s"),
+        vault.kv_settings(),
+    ));
+    assert_eq!(lane.revoke("r", &vault.store("runs", &json!({ "refresh_token": "RRR" }))), Outcome::Delivered);
+    assert_eq!(server.calls().len(), 2);
+}

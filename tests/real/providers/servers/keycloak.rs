@@ -62,6 +62,9 @@ impl Realm {
             text(&must(client.post(endpoint).form(&form))["access_token"])
         };
         let an_hour = json!({ "accessTokenLifespan": 3600 });
+        // Keycloak refuses changes to realms that overlap.
+        static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
         must(client.put(format!("{url}/admin/realms/master")).bearer_auth(log_in()).json(&an_hour));
         let confidential = |id: &str, attributes: Value| {
             json!({
