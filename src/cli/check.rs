@@ -4,23 +4,19 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::SettingsArgs;
+use super::ClusterArgs;
 use crate::service::check;
 
 /// Validate the settings, and try Kafka and each provider without changing anything
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if anything needs mending.\n\nExample:\n  runbound check --config runbound.toml")]
 pub struct Args {
-    /// Kafka's bootstrap servers, separated by commas [default: localhost:9092]
-    #[arg(long, env = "RUNBOUND_BROKERS", value_name = "LIST")]
-    brokers: Option<String>,
     #[command(flatten)]
-    settings: SettingsArgs,
+    settings: ClusterArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut settings = args.settings.load()?;
-    settings.kafka.brokers = args.brokers.unwrap_or(settings.kafka.brokers);
+    let settings = args.settings.load()?;
     let runtime = tokio::runtime::Runtime::new()?;
     let providers: Vec<_> = (settings.providers.iter())
         .map(|(name, provider)| runtime.spawn(check::provider(name.to_string(), provider.clone())))

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use super::{SettingsArgs, input};
+use super::{ClusterArgs, input};
 use crate::audit::Inspection;
 use crate::config::{Format, Settings, SourceSettings};
 use crate::formats::Decoder;
@@ -30,16 +30,12 @@ pub struct Args {
     /// Read only this many records from the end of each partition
     #[arg(long, value_name = "COUNT", conflicts_with = "files")]
     last: Option<u64>,
-    /// Kafka's bootstrap servers, separated by commas [default: localhost:9092]
-    #[arg(long, env = "RUNBOUND_BROKERS", value_name = "LIST")]
-    brokers: Option<String>,
     #[command(flatten)]
-    settings: SettingsArgs,
+    settings: ClusterArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut settings = args.settings.load()?;
-    settings.kafka.brokers = args.brokers.unwrap_or(settings.kafka.brokers);
+    let settings = args.settings.load()?;
     let mut inspection = Inspection::new(BufWriter::new(io::stdout().lock()));
     if let Some(topic) = &args.topic {
         let decoder = Decoder::new(source_for(topic, args.format.clone(), &settings)?, &settings.avro)?;

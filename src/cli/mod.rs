@@ -55,6 +55,24 @@ impl SettingsArgs {
     }
 }
 
+/// The settings of a command that takes `--brokers`.
+#[derive(clap::Args)]
+struct ClusterArgs {
+    /// Kafka's bootstrap servers, separated by commas [default: localhost:9092]
+    #[arg(long, env = "RUNBOUND_BROKERS", value_name = "LIST")]
+    brokers: Option<String>,
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+impl ClusterArgs {
+    fn load(&self) -> Result<Settings> {
+        let mut settings = self.settings.load()?;
+        settings.kafka.brokers = self.brokers.clone().unwrap_or(settings.kafka.brokers);
+        Ok(settings)
+    }
+}
+
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }

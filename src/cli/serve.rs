@@ -10,7 +10,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::SettingsArgs;
+use super::ClusterArgs;
 use crate::config::Settings;
 use crate::http::{Server, Tokens};
 use crate::service::Service;
@@ -20,9 +20,6 @@ use crate::{http, telemetry};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  runbound serve --brokers localhost:9092\n  runbound serve --config runbound.toml")]
 pub struct Args {
-    /// Kafka's bootstrap servers, separated by commas [default: localhost:9092]
-    #[arg(long, env = "RUNBOUND_BROKERS", value_name = "LIST")]
-    brokers: Option<String>,
     /// Where checkpoints are kept between restarts [default: runbound-state]
     #[arg(long, env = "RUNBOUND_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -33,7 +30,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["brokers", "state_dir"])]
     dev: bool,
     #[command(flatten)]
-    settings: SettingsArgs,
+    settings: ClusterArgs,
 }
 
 fn socket_address(text: &str) -> std::io::Result<SocketAddr> {
@@ -42,7 +39,6 @@ fn socket_address(text: &str) -> std::io::Result<SocketAddr> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut settings = args.settings.load()?;
-    settings.kafka.brokers = args.brokers.unwrap_or(settings.kafka.brokers);
     settings.state_dir = args.state_dir.map_or(settings.state_dir, Into::into);
     settings.http.listen = args.listen.unwrap_or(settings.http.listen);
     telemetry::start_logging("info");

@@ -121,8 +121,8 @@ struct Reader<'a, 'd> {
     remarks: Vec<(FindingKind, String)>,
 }
 
-/// The bits of the CloudEvents attributes, which come first among the fields.
-const ATTRIBUTES: u64 = (1 << Field::run_id as u64) - 1;
+/// The bits of the CloudEvents attributes.
+const ATTRIBUTES: u64 = (1 << Field::ATTRIBUTE_COUNT) - 1;
 
 fn bit(field: Field) -> u64 {
     const { assert!(Field::COUNT <= 64) };

@@ -27,9 +27,12 @@ pub enum Field {
 }
 
 impl Field {
+    /// The CloudEvents attributes come first.
+    pub const ATTRIBUTE_COUNT: usize = Self::run_id as usize;
+
     /// Whether it is a CloudEvents attribute, which describes the event and not its subject.
     pub fn is_attribute(self) -> bool {
-        self as usize <= Self::data_base64 as usize
+        (self as usize) < Self::ATTRIBUTE_COUNT
     }
 
     /// The other name that it may come under.
