@@ -71,7 +71,8 @@ impl Line {
 
     fn of(origin: Option<Origin>, entry: Entry) -> Self {
         match entry {
-            Entry::Event(Event { id, source, time, from_orchestrator, caller, body }) => {
+            Entry::Event(event) => {
+                let Event { id, source, time, from_orchestrator, caller, body } = *event;
                 let provenance: Provenance = (origin, from_orchestrator, caller);
                 let line = Self::new(body.event_type().into(), fields_of(&body).into());
                 Self { id, source, time, ..line.carrying(&provenance) }
@@ -91,7 +92,7 @@ impl Line {
         let (origin, from_orchestrator, caller): Provenance = self.carried()?;
         let Self { id, source, time, data, .. } = self;
         let body = event_type.deserialize_fields(data).context("its `data`")?;
-        Ok((origin, Entry::Event(Event { id, source, time, from_orchestrator, caller, body })))
+        Ok((origin, Entry::Event(Event { id, source, time, from_orchestrator, caller, body }.into())))
     }
 
     fn position(&self) -> Option<Position> {

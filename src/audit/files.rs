@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
-use crate::engine::{Cluster, Effects};
+use crate::engine::{Cluster, Effects, LOOKAHEAD};
 use crate::formats::{Decoded, RecordFile};
 use crate::model::{Entry, Event, Finding, Rejection, Rules, Span, Time};
 
@@ -15,10 +15,41 @@ pub trait Report: Effects {
     fn is_closed(&self) -> bool;
 }
 
+/// Gathers events, since reading a run of them and then applying it keeps each one's code and rows in the cache.
+struct Player<'a, R> {
+    cluster: Cluster,
+    waiting: Vec<(Time, Entry)>,
+    report: &'a mut R,
+}
+
+impl<R: Report> Player<'_, R> {
+    /// The report, once it has had all that earlier events lead to.
+    fn catch_up(&mut self) -> &mut R {
+        self.cluster.apply_all(&mut self.waiting, self.report);
+        self.report
+    }
+
+    fn play(&mut self, mut files: Vec<EventFile>, until: Time) -> Result<()> {
+        while !self.report.is_closed() {
+            let mut first = None;
+            for (number, file) in files.iter_mut().enumerate() {
+                first = first.into_iter().chain(file.peek(self)?.map(|arrival| (arrival, number))).min();
+            }
+            let Some((_, number)) = first.filter(|(arrival, _)| *arrival <= until) else { break };
+            let (arrival, event) = files[number].ready.pop_front().expect("it was peeked");
+            self.waiting.push((arrival, Entry::Event(event)));
+            if self.waiting.len() == LOOKAHEAD {
+                self.catch_up();
+            }
+        }
+        Ok(())
+    }
+}
+
 struct EventFile {
     records: RecordFile,
     /// The events of the latest record, each with its arrival.
-    ready: VecDeque<(Time, Event)>,
+    ready: VecDeque<(Time, Box<Event>)>,
     last_arrival: Option<Time>,
 }
 
@@ -28,7 +59,7 @@ impl EventFile {
     }
 
     /// The arrival of its next event, unless the file is at its end.
-    fn peek(&mut self, report: &mut impl Report) -> Result<Option<Time>> {
+    fn peek(&mut self, player: &mut Player<impl Report>) -> Result<Option<Time>> {
         while self.ready.is_empty() {
             let has_more = self.records.read_record(&mut |decoded, place| match decoded {
                 Decoded::Event { event, recorded } => {
@@ -38,8 +69,12 @@ impl EventFile {
                     self.last_arrival = Some(arrival);
                     self.ready.push_back((arrival, event));
                 }
-                Decoded::Rejected(cause) => report.rejection(Time::now(), &Rejection { place: place(), cause }),
-                Decoded::Finding(finding) => report.finding(Time::now(), &Finding { place: Some(place()), ..finding }),
+                Decoded::Rejected(cause) => {
+                    player.catch_up().rejection(Time::now(), &Rejection { place: place(), cause })
+                }
+                Decoded::Finding(finding) => {
+                    player.catch_up().finding(Time::now(), &Finding { place: Some(place()), ..*finding })
+                }
                 Decoded::Ignored(_) => {}
             })?;
             if !has_more {
@@ -57,19 +92,12 @@ pub fn replay_files(
     until: Option<Time>,
     report: &mut impl Report,
 ) -> Result<()> {
-    let mut files: Vec<_> = files.into_iter().map(EventFile::new).collect();
-    let mut cluster = Cluster::new(1, rules);
-    while !report.is_closed() {
-        let mut first = None;
-        for (number, file) in files.iter_mut().enumerate() {
-            first = first.into_iter().chain(file.peek(report)?.map(|arrival| (arrival, number))).min();
-        }
-        let Some((_, number)) = first.filter(|(arrival, _)| until.is_none_or(|until| *arrival <= until)) else { break };
-        let (arrival, event) = files[number].ready.pop_front().expect("it was peeked");
-        cluster.apply(arrival, Entry::Event(event), report);
-    }
+    let mut player = Player { cluster: Cluster::new(1, rules), waiting: Vec::new(), report };
+    let played = player.play(files.into_iter().map(EventFile::new).collect(), until.unwrap_or(Time::NEVER));
+    player.catch_up();
+    played?;
     if let Some(until) = until {
-        cluster.advance(until, report);
+        player.cluster.advance(until, player.report);
     }
     Ok(())
 }

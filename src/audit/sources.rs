@@ -52,7 +52,7 @@ pub fn replay_sources(
         decoders[source].decode_patiently(input, &mut |decoded| match decoded {
             Decoded::Event { event, .. } => cluster.apply(clock, Entry::Event(event), report),
             Decoded::Rejected(cause) => report.rejection(clock, &Rejection { place: place(), cause }),
-            Decoded::Finding(finding) => report.finding(clock, &Finding { place: Some(place()), ..finding }),
+            Decoded::Finding(finding) => report.finding(clock, &Finding { place: Some(place()), ..*finding }),
             Decoded::Ignored(_) => {}
         })?;
     }

@@ -68,14 +68,23 @@ impl Cluster {
         self.events += 1;
     }
 
+    /// Applies each at its arrival. That is quicker than one at a time, for up to [`LOOKAHEAD`](super::LOOKAHEAD).
+    pub fn apply_all(&mut self, entries: &mut Vec<(Time, Entry)>, effects: &mut dyn Effects) {
+        self.shards.iter().for_each(|shard| shard.preload(entries.iter().map(|(_, entry)| entry)));
+        entries.drain(..).for_each(|(arrival, entry)| self.apply(arrival, entry, effects));
+    }
+
     fn deliver(&mut self, entry: Entry, effects: &mut dyn Effects) {
         let router = &mut Router { effects, mail: &mut self.mail };
-        let shards = entry.shards(self.shards.len() as u32);
-        for (shard, entry) in shards.clone().zip(std::iter::repeat_n(entry, shards.len())) {
+        let mut shards = entry.shards(self.shards.len() as u32);
+        let mut apply = |shard: u32, entry| {
             let driver = &mut self.shards[shard as usize];
             driver.begin(self.events);
             driver.apply(self.clock, None, entry, router);
-        }
+        };
+        let last = shards.next_back().expect("some shard sees every entry");
+        shards.for_each(|shard| apply(shard, entry.clone()));
+        apply(last, entry);
         router.deliver_mail(&mut self.shards);
     }
 

@@ -83,7 +83,7 @@ impl Driver {
         let mut ahead = Vec::new();
         while !record.is_read() {
             ahead.extend(record.by_ref().take(LOOKAHEAD));
-            self.engine.runs.preload(ahead.iter().flatten().filter_map(|(_, entry)| run_of(entry)));
+            self.preload(ahead.iter().flatten().map(|(_, entry)| entry));
             for pair in ahead.drain(..) {
                 match pair? {
                     (_, Entry::EngineVersion(version)) if version > ENGINE_VERSION => {
@@ -95,6 +95,11 @@ impl Driver {
         }
         self.progress.running_hash = blake3::keyed_hash(&self.progress.running_hash, bytes).into();
         Ok(self.engine.world.clock.entry)
+    }
+
+    /// For up to [`LOOKAHEAD`] entries that are about to be applied. It changes nothing.
+    pub(super) fn preload<'a>(&self, entries: impl Iterator<Item = &'a Entry>) {
+        self.engine.runs.preload(entries.filter_map(run_of));
     }
 
     pub(super) fn begin(&mut self, offset: u64) {

@@ -47,3 +47,4 @@ pub use record::*;
 pub use revocations::{Closure, Handle};
 pub use shard::Engine;
 pub use sweep::SweptRun;
+pub use table::LOOKAHEAD;

@@ -26,6 +26,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
+    #[inline(always)]
     pub fn open(event: Event, world: &World) -> (Self, Body) {
         let Event { id, source, time, from_orchestrator, caller, body } = event;
         let now = world.clock.now;

@@ -71,7 +71,7 @@ impl Engine {
             clock.now = clock.now.max(arrival);
         }
         match entry {
-            Entry::Event(event) => self.take_event(event, effects),
+            Entry::Event(event) => self.take_event(*event, effects),
             Entry::Mark(mark) => clock.mark(&mark, rules),
             Entry::Advance(time) => clock.watermark = watermark.max(time),
             Entry::Rules(rules) => self.change_rules(*rules, effects),
@@ -198,6 +198,7 @@ impl Engine {
         self.families.file(slot, rest, wake, self.world.clock.now, woken);
     }
 
+    #[inline(always)]
     fn take_event(&mut self, event: Event, effects: &mut dyn Effects) {
         let (envelope, body) = Envelope::open(event, &self.world);
         match body.subject() {
@@ -207,7 +208,7 @@ impl Engine {
                 self.at_run(slot, false, effects, |run, cx| run.take_event(envelope, body, cx));
             }
             Subject::Family(name) => self.on_family(name.clone(), effects, |family, cx| match body {
-                Body::FamilyRegistered(event) => family.register(event, envelope.time, cx),
+                Body::FamilyRegistered(event) => family.register(*event, envelope.time, cx),
                 Body::FamilyRotated(event) => family.rotate(event, envelope.time, cx),
                 Body::GrantRevoked(event) => {
                     family.confirm(&Death { credential_ref: event.credential_ref, time: envelope.time }, cx);

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use smallvec::SmallVec;
 use strum::{EnumCount, VariantArray};
 
-use super::scanner::{Scanner, Unexpected};
+use super::scanner::{LIST, Scanner, Unexpected};
 use super::secrets::{self, redact};
 use super::{Body, Decoded, unquote};
 use crate::config::SourceSettings;
@@ -30,7 +30,16 @@ pub enum Raw<'a> {
     Text(&'a str),
 }
 
-impl Raw<'_> {
+impl<'a> Raw<'a> {
+    /// `None` unless it is a string.
+    #[inline(always)]
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Json(json) => unquote(json),
+            Self::Text(text) => Some(text.into()),
+        }
+    }
+
     pub fn is_null(self) -> bool {
         matches!(self, Self::Json("null"))
     }
@@ -43,10 +52,10 @@ impl<'a> From<&'a RawValue> for Raw<'a> {
 }
 
 pub struct Draft<'a> {
-    values: [&'a str; Field::COUNT],
-    /// Bits by field: which of the values are there, and which of those are plain text.
+    values: [Option<&'a str>; Field::COUNT],
+    /// Bits by field: which of the values are there, and which of those are JSON.
     given: u64,
-    is_text: u64,
+    is_json: u64,
     unknown: SmallVec<(Cow<'a, str>, &'a str), 4>,
     /// Why the event's data could not be read as fields, if so.
     pub unreadable_data: Option<&'static str>,
@@ -57,9 +66,9 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new() -> Self {
         Self {
-            values: [""; Field::COUNT],
+            values: [None; Field::COUNT],
             given: 0,
-            is_text: 0,
+            is_json: 0,
             unknown: SmallVec::new(),
             unreadable_data: None,
             was_encoded: false,
@@ -75,21 +84,17 @@ impl<'a> Draft<'a> {
 
     #[inline]
     pub fn get(&self, field: Field) -> Option<Raw<'a>> {
-        let value = self.values[field as usize];
-        (self.given & bit(field) != 0).then_some(if self.is_text & bit(field) == 0 {
-            Raw::Json(value)
-        } else {
-            Raw::Text(value)
-        })
+        let value = self.values[field as usize]?;
+        Some(if self.is_json & bit(field) == 0 { Raw::Text(value) } else { Raw::Json(value) })
     }
 
     /// `null` and the empty string mean absent.
     #[inline(always)]
     pub fn set(&mut self, field: Field, value: Raw<'a>) {
-        (self.values[field as usize], self.is_text) = match value {
+        (self.values[field as usize], self.is_json) = match value {
             Raw::Json("null" | "\"\"") | Raw::Text("") => return,
-            Raw::Json(json) => (json, self.is_text & !bit(field)),
-            Raw::Text(text) => (text, self.is_text | bit(field)),
+            Raw::Json(json) => (Some(json), self.is_json | bit(field)),
+            Raw::Text(text) => (Some(text), self.is_json & !bit(field)),
         };
         self.given |= bit(field);
     }
@@ -103,10 +108,7 @@ impl<'a> Draft<'a> {
 
     #[inline]
     pub fn text(&self, field: Field) -> Option<Cow<'a, str>> {
-        match self.get(field)? {
-            Raw::Json(json) => unquote(json),
-            Raw::Text(text) => Some(text.into()),
-        }
+        self.get(field)?.text()
     }
 }
 
@@ -123,7 +125,8 @@ struct Reader<'a, 'd> {
     body: Body,
     /// The event can only narrow access, so an unreadable optional field is dropped and the event applied.
     lenient: bool,
-    /// Bits by field.
+    /// Bits by field: those whose text is taken as it stands, those asked for, and those that were readable.
+    verbatim: u64,
     asked: u64,
     read: u64,
     bytes_left: usize,
@@ -132,17 +135,14 @@ struct Reader<'a, 'd> {
 
 /// The bits of the CloudEvents attributes.
 const ATTRIBUTES: u64 = (1 << Field::ATTRIBUTE_COUNT) - 1;
+const RUN_IDS: u64 = bit(Field::run_id) | bit(Field::parent_run_id);
 
-fn bit(field: Field) -> u64 {
+const fn bit(field: Field) -> u64 {
     const { assert!(Field::COUNT <= 64) };
     1 << field as u64
 }
 
 impl<'a> Reader<'a, '_> {
-    fn needs_screening(&self) -> bool {
-        self.body.damaged || self.body.may_hold_secret
-    }
-
     fn spend(&mut self, text: &str) -> Result<(), Unreadable> {
         self.bytes_left =
             self.bytes_left.checked_sub(text.len()).ok_or("short enough to keep the event's fields within 512 KiB")?;
@@ -151,7 +151,7 @@ impl<'a> Reader<'a, '_> {
 
     #[inline(always)]
     fn scalar(&mut self, field: Field, text: Cow<'a, str>) -> Result<Datum<'a>, Unreadable> {
-        let text = if self.needs_screening() { self.screen(field, text)? } else { text };
+        let text = if self.body.needs_screening() { self.screen(field, text)? } else { text };
         self.spend(&text).map(|()| Datum::Scalar(text))
     }
 
@@ -167,10 +167,10 @@ impl<'a> Reader<'a, '_> {
 
     fn list(&mut self, field: Field, json: &'a str) -> Result<Datum<'a>, Unreadable> {
         let (mut json, mut list, no_list) = (Scanner::new(json), Vec::new(), |Unexpected| "a list");
-        let mut has_entry = json.enter(b"[]").map_err(no_list)?;
+        let mut has_entry = json.enter(LIST).map_err(no_list)?;
         while has_entry && list.len() <= MAX_LIST_ENTRIES {
             list.push(self.datum(field, json.value().map_err(no_list)?, true)?);
-            has_entry = json.step(b"[]").map_err(no_list)?;
+            has_entry = json.step(LIST).map_err(no_list)?;
         }
         Ok(Datum::List(list))
     }
@@ -193,10 +193,6 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
-    fn prefix_of(&self, field: Field) -> Option<&str> {
-        self.source.run_id_prefix.as_deref().filter(|_| matches!(field, Field::run_id | Field::parent_run_id))
-    }
-
     /// Most of a type's fields are absent from any one event, and inlined this costs those a test of one bit.
     #[inline(always)]
     fn find(&mut self, field: Field, stand_in: Option<Field>) -> Option<Raw<'a>> {
@@ -204,27 +200,26 @@ impl<'a> Reader<'a, '_> {
         self.draft.get(field).or_else(|| self.draft.get(field.alias()?)).or_else(|| self.draft.get(stand_in?))
     }
 
+    #[inline(always)]
     fn value<T: FieldValue>(&mut self, field: Field, raw: Raw<'a>) -> Result<T, Unreadable> {
-        let bytes_left = self.bytes_left;
         let value = match raw {
-            Raw::Text(text) if !self.needs_screening() && self.prefix_of(field).is_none() => {
-                self.spend(text).and_then(|()| T::from_text(text))
+            Raw::Text(text) if self.verbatim & bit(field) != 0 && text.len() <= self.bytes_left => {
+                T::from_text(text).inspect(|_| self.bytes_left -= text.len())
             }
             _ => self.convert(field, raw),
         };
-        match value {
-            Ok(_) => self.read |= bit(field),
-            Err(_) => self.bytes_left = bytes_left,
-        }
-        value
+        value.inspect(|_| self.read |= bit(field))
     }
 
+    #[cold]
     #[inline(never)]
     fn convert<T: FieldValue>(&mut self, field: Field, raw: Raw<'a>) -> Result<T, Unreadable> {
-        match (self.datum(field, raw, false)?, self.prefix_of(field)) {
-            (Datum::Scalar(id), Some(prefix)) => T::from_text(&format!("{prefix}{id}")),
+        let (bytes_left, prefix) = (self.bytes_left, self.source.run_id_prefix.as_deref());
+        let value = self.datum(field, raw, false).and_then(|datum| match (datum, prefix) {
+            (Datum::Scalar(id), Some(prefix)) if RUN_IDS & bit(field) != 0 => T::from_text(&format!("{prefix}{id}")),
             (datum, _) => T::read(datum),
-        }
+        });
+        value.inspect_err(|_| self.bytes_left = bytes_left)
     }
 
     #[cold]
@@ -286,14 +281,14 @@ impl Reader<'_, '_> {
             ));
         }
         let topic = &self.source.topic;
-        let event = Event {
+        let event = Box::new(Event {
             id: self.optional(Field::id)?,
             source: self.optional(Field::source)?.or_else(|| (!topic.is_empty()).then(|| topic.clone())),
             time: self.optional(Field::time)?.or(self.body.timestamp),
             from_orchestrator: roles.contains(&Role::Orchestrator),
             caller: None,
             body,
-        };
+        });
         Ok(Decoded::Event { event, recorded: self.optional::<Time>(Field::recordedtime)? })
     }
 }
@@ -313,7 +308,7 @@ impl Checker {
                 Some(event_type) => (FindingKind::UnknownField, format!("{event_type}/{name}")),
                 None => (FindingKind::UnknownType, name.to_owned()),
             };
-            out(Decoded::Finding(Finding::new(kind, format!("`{name}` is not known, and is dropped"))));
+            out(Decoded::from(Finding::new(kind, format!("`{name}` is not known, and is dropped"))));
         }
     }
 
@@ -329,7 +324,10 @@ impl Checker {
             return out(Decoded::ignored("unknown type"));
         };
         let (source, lenient, bytes_left) = (&self.source, event_type.role().is_none(), MAX_EVENT_TEXT_BYTES);
-        let mut reader = Reader { source, draft, body, lenient, asked: 0, read: 0, bytes_left, remarks: Vec::new() };
+        let prefixed = if source.run_id_prefix.is_some() { RUN_IDS } else { 0 };
+        let verbatim = if body.needs_screening() { 0 } else { !prefixed };
+        let mut reader =
+            Reader { source, draft, body, lenient, verbatim, asked: 0, read: 0, bytes_left, remarks: Vec::new() };
         let decoded = match reader.event(event_type) {
             Ok(decoded) => decoded,
             Err(cause) => return out(Decoded::Rejected(format!("{event_type}: {cause}"))),
@@ -339,7 +337,7 @@ impl Checker {
         let unasked = draft.given & !asked & !ATTRIBUTES;
         let misplaced =
             if unasked == 0 { &[] } else { Field::VARIANTS }.iter().filter(|field| unasked & bit(**field) != 0);
-        let misplaced = misplaced.map(|field| (field.into(), draft.values[*field as usize]));
+        let misplaced = misplaced.filter_map(|field| Some((field.into(), draft.values[*field as usize]?)));
         for (name, value) in misplaced.chain(draft.unknown.iter().map(|(name, value)| (name.as_ref(), *value))) {
             self.first_sighting(Some(event_type), name, out);
             if body.may_hold_secret && secrets::may_occur(value.as_bytes()) && matches!(redact(value), Cow::Owned(_)) {
@@ -349,10 +347,7 @@ impl Checker {
         if let Decoded::Event { event, .. } = &decoded {
             remarks.dedup();
             for (kind, detail) in remarks {
-                out(Decoded::Finding(about(
-                    event.body.subject(),
-                    Finding::new(kind, format!("{event_type}: {detail}")),
-                )));
+                out(Decoded::from(about(event.body.subject(), Finding::new(kind, format!("{event_type}: {detail}")))));
             }
         }
         out(decoded);

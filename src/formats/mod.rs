@@ -44,7 +44,7 @@ pub struct Input<'a> {
 #[derive(Debug)]
 pub enum Decoded {
     Event {
-        event: Event,
+        event: Box<Event>,
         /// Its arrival, in a file.
         recorded: Option<Time>,
     },
@@ -52,7 +52,7 @@ pub enum Decoded {
     Rejected(String),
     /// Understood, and of no concern to runbound.
     Ignored(Cow<'static, str>),
-    Finding(Finding),
+    Finding(Box<Finding>),
 }
 
 /// The record needs a schema or a key from a server. It has given nothing yet, and must be decoded again.
@@ -109,6 +109,10 @@ impl Body {
             || secrets::may_occur(input.value)
             || input.headers.iter().any(|(_, value)| secrets::may_occur(value));
         Self { damaged, may_hold_secret, timestamp: input.timestamp }
+    }
+
+    fn needs_screening(self) -> bool {
+        self.damaged || self.may_hold_secret
     }
 }
 
@@ -188,6 +192,12 @@ impl Decoder {
             Adapter::Mapping(mapping) => mapping.decode(text, input.headers, finish),
         }
         Ok(())
+    }
+}
+
+impl From<Finding> for Decoded {
+    fn from(finding: Finding) -> Self {
+        Self::Finding(finding.into())
     }
 }
 

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::IgnoredAny;
 
 use super::draft::{Draft, Raw};
-use super::scanner::{Scanner, Unexpected};
+use super::scanner::{OBJECT, Scanner, Unexpected};
 use super::{Decoded, Finish, each_object, header, not_json};
 use crate::model::{Field, Text};
 
@@ -75,38 +75,43 @@ fn why_unreadable(text: &str) -> Decoded {
     }
 }
 
-fn read<'a>(text: &'a str, draft: &mut Draft<'a>, in_data: bool) -> Result<(), Unexpected> {
-    let mut json = Scanner::new(text);
-    read_members(&mut json, draft, in_data).and_then(|()| json.finish())
+fn read<'a>(text: &'a str, draft: &mut Draft<'a>, is_data: bool) -> Result<(), Unexpected> {
+    let json = Scanner::new(text);
+    if is_data { read_members::<true>(json, draft) } else { read_members::<false>(json, draft) }?.finish()
 }
 
-/// Notes where each field's value is, in one pass and without copying.
-fn read_members<'a>(json: &mut Scanner<'a>, draft: &mut Draft<'a>, in_data: bool) -> Result<(), Unexpected> {
+/// Notes where each field's value is, in one pass and without copying. Returns the scanner, past the object.
+#[inline(never)]
+fn read_members<'a, const IN_DATA: bool>(
+    mut json: Scanner<'a>,
+    draft: &mut Draft<'a>,
+) -> Result<Scanner<'a>, Unexpected> {
     // Beside `data`, other names are CloudEvents extensions and not mistakes.
     let mut beside = Vec::new();
     let mut past_data = false;
-    let mut has_member = json.enter(b"{}")?;
+    let mut has_member = json.enter(OBJECT)?;
     while has_member {
         let name = json.name()?;
-        match name.parse::<Field>() {
-            Ok(Field::data) if !in_data => {
+        let text = || name.text().ok_or(Unexpected);
+        match if let Raw::Text(plain) = name { plain.parse().ok() } else { text()?.parse().ok() } {
+            Some(Field::data) if !IN_DATA => {
                 past_data = true;
-                if json.peek() == Some(b'{') {
-                    read_members(json, draft, true)?;
+                if json.is_at(OBJECT) {
+                    json = read_members::<true>(json, draft)?;
                 } else if !json.value()?.is_null() {
                     draft.unreadable_data = Some(NOT_AN_OBJECT);
                 }
             }
             // An extension may share a field's name, and must not win by standing later.
-            Ok(field) if past_data && !field.is_attribute() && draft.get(field).is_some() => drop(json.value()?),
-            Ok(field) if !(in_data && field.is_attribute()) => draft.set(field, json.value()?),
-            _ if in_data => draft.set_unknown(name, json.value()?),
-            _ => beside.push((name, json.value()?)),
+            Some(field) if past_data && !field.is_attribute() && draft.get(field).is_some() => drop(json.value()?),
+            Some(field) if !(IN_DATA && field.is_attribute()) => draft.set(field, json.value()?),
+            _ if IN_DATA => draft.set_unknown(text()?, json.value()?),
+            _ => beside.push((text()?, json.value()?)),
         }
-        has_member = json.step(b"{}")?;
+        has_member = json.step(OBJECT)?;
     }
     if draft.get(Field::specversion).is_none() {
         beside.into_iter().for_each(|(name, value)| draft.set_unknown(name, value));
     }
-    Ok(())
+    Ok(json)
 }

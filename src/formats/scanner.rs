@@ -3,104 +3,135 @@
 //! Events are mostly strings without escapes, and those it reads itself: jiter, the quickest crate tried, takes half
 //! as many instructions again. Every other value is serde_json's to judge.
 
-use std::borrow::Cow;
+use std::hint::cold_path;
 
-use serde::Deserialize;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16};
 use serde_json::value::RawValue;
-use wide::u8x16;
 
 use super::draft::Raw;
-use super::search::{any_of, find};
+use super::search::find;
 
 /// The text is not JSON, or not the kind of value that was asked for.
 #[derive(Debug)]
 pub struct Unexpected;
 
-pub struct Scanner<'a> {
-    text: &'a str,
-    at: usize,
-}
+/// Holds what is left of the text. Nothing that is not inlined borrows it, so it stays in registers.
+#[derive(Clone, Copy)]
+pub struct Scanner<'a>(&'a str);
+
+pub type Brackets = (char, char);
+pub const OBJECT: Brackets = ('{', '}');
+pub const LIST: Brackets = ('[', ']');
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0 }
-    }
-
-    /// The next byte that is not white space.
-    #[inline(always)]
-    pub fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.as_bytes().get(self.at)? {
-                byte if byte > b' ' => return Some(byte),
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                control => return Some(control),
-            }
-        }
+        Self(text)
     }
 
     #[inline(always)]
-    fn takes(&mut self, byte: u8) -> bool {
-        let is_next = self.peek() == Some(byte);
-        self.at += usize::from(is_next);
-        is_next
+    fn takes(&mut self, sign: char) -> bool {
+        let rest = self.0.strip_prefix(sign).or_else(|| {
+            cold_path();
+            self.0 = after_white_space(self.0);
+            self.0.strip_prefix(sign)
+        });
+        rest.map(|rest| self.0 = rest).is_some()
     }
 
     #[inline(always)]
-    fn expect(&mut self, byte: u8) -> Result<(), Unexpected> {
-        if self.takes(byte) { Ok(()) } else { Err(Unexpected) }
+    fn expect(&mut self, sign: char) -> Result<(), Unexpected> {
+        if self.takes(sign) { Ok(()) } else { Err(Unexpected) }
     }
 
     /// Enters an object or a list, and returns whether it holds anything.
     #[inline(always)]
-    pub fn enter(&mut self, &[opening, closing]: &[u8; 2]) -> Result<bool, Unexpected> {
+    pub fn enter(&mut self, (opening, closing): Brackets) -> Result<bool, Unexpected> {
         self.expect(opening).map(|()| !self.takes(closing))
+    }
+
+    #[inline(always)]
+    pub fn is_at(mut self, (opening, _): Brackets) -> bool {
+        self.takes(opening)
     }
 
     /// After a value. Returns whether another follows.
     #[inline(always)]
-    pub fn step(&mut self, &[_, closing]: &[u8; 2]) -> Result<bool, Unexpected> {
-        if self.takes(b',') { Ok(true) } else { self.expect(closing).map(|()| false) }
+    pub fn step(&mut self, (_, closing): Brackets) -> Result<bool, Unexpected> {
+        if self.takes(',') { Ok(true) } else { self.expect(closing).map(|()| false) }
     }
 
+    /// Unless it is plain text, it may be no string at all.
     #[inline(always)]
-    pub fn name(&mut self) -> Result<Cow<'a, str>, Unexpected> {
-        let name = match self.plain_string() {
-            Some(plain) => Cow::Borrowed(plain),
-            None => Cow::Owned(self.other()?),
-        };
-        self.expect(b':').map(|()| name)
+    pub fn name(&mut self) -> Result<Raw<'a>, Unexpected> {
+        let name = self.value()?;
+        self.expect(':').map(|()| name)
     }
 
     #[inline(always)]
     pub fn value(&mut self) -> Result<Raw<'a>, Unexpected> {
-        match self.plain_string() {
-            Some(plain) => Ok(Raw::Text(plain)),
-            None => self.other::<&RawValue>().map(Raw::from),
+        if let Some(plain) = self.plain_string() {
+            return Ok(Raw::Text(plain));
         }
+        let json;
+        (json, self.0) = self.split_other()?;
+        Ok(Raw::Json(json))
     }
 
     /// Nothing but white space may be left.
-    pub fn finish(mut self) -> Result<(), Unexpected> {
-        self.peek().map_or(Ok(()), |_| Err(Unexpected))
+    pub fn finish(self) -> Result<(), Unexpected> {
+        if after_white_space(self.0).is_empty() { Ok(()) } else { Err(Unexpected) }
     }
 
     #[inline(always)]
     fn plain_string(&mut self) -> Option<&'a str> {
-        self.peek().filter(|byte| *byte == b'"')?;
-        let special = |chunk: u8x16| any_of(chunk, b"\"\\") | chunk.min(u8x16::splat(0x1f)).simd_eq(chunk);
-        let (bytes, start) = (self.text.as_bytes(), self.at + 1);
-        let end = find(bytes, start, special, |_| true).filter(|end| bytes[*end] == b'"')?;
-        self.at = end + 1;
-        Some(&self.text[start..end])
+        let mut within = *self;
+        within.expect('"').ok()?;
+        let (plain, rest) = within.0.split_at_checked(find::<16, 16>(within.0.as_bytes(), special_bytes, |_| true)?)?;
+        self.0 = rest.strip_prefix('"')?;
+        Some(plain)
     }
 
-    #[inline(never)]
-    fn other<T: Deserialize<'a>>(&mut self) -> Result<T, Unexpected> {
-        let mut values = serde_json::Deserializer::from_str(&self.text[self.at..]).into_iter();
-        let value = values.next().and_then(Result::ok).ok_or(Unexpected)?;
-        self.at += values.byte_offset();
-        Ok(value)
+    fn after_plain_list(mut self) -> Option<&'a str> {
+        let mut has_entry = self.enter(LIST).ok()?;
+        while has_entry {
+            self.plain_string()?;
+            has_entry = self.step(LIST).ok()?;
+        }
+        Some(self.0)
     }
+
+    /// The next value, and what follows it.
+    #[cold]
+    #[inline(never)]
+    fn split_other(self) -> Result<(&'a str, &'a str), Unexpected> {
+        let text = after_white_space(self.0);
+        let length = match self.after_plain_list() {
+            Some(rest) => text.len() - rest.len(),
+            None => {
+                let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+                values.next().and_then(Result::ok).ok_or(Unexpected)?.get().len()
+            }
+        };
+        Ok(text.split_at(length))
+    }
+}
+
+#[inline(always)]
+fn after_white_space(mut text: &str) -> &str {
+    while matches!(text.as_bytes(), [b' ' | b'\n' | b'\r' | b'\t', ..]) {
+        text = &text[1..];
+    }
+    text
+}
+
+/// Those that end a plain string. Most strings fit one vector, so choosing a wider one would cost more than it saves.
+#[inline(always)]
+fn special_bytes(chunk: &[u8; 16]) -> u64 {
+    dispatch!(const { Level::baseline() }, simd => {
+        let chunk = u8x16::from_slice(simd, chunk);
+        (chunk.simd_eq(b'"') | chunk.simd_eq(b'\\') | chunk.simd_le(0x1f)).to_bitmask()
+    })
 }
 
 #[cfg(test)]
@@ -111,25 +142,22 @@ mod tests {
 
     fn build(json: &mut Scanner) -> Result<Value, Unexpected> {
         let (mut members, mut entries) = (Map::new(), Vec::new());
-        let brackets = match json.peek() {
-            Some(b'{') => b"{}",
-            Some(b'[') => b"[]",
-            _ => {
-                return match json.value()? {
-                    Raw::Text(text) => Ok(text.into()),
-                    Raw::Json(other) => serde_json::from_str(other).map_err(|_| Unexpected),
-                };
-            }
+        let whole = |raw| match raw {
+            Raw::Text(text) => Ok(Value::from(text)),
+            Raw::Json(other) => serde_json::from_str(other).map_err(|_| Unexpected),
+        };
+        let Some(brackets) = [OBJECT, LIST].into_iter().find(|brackets| json.is_at(*brackets)) else {
+            return whole(json.value()?);
         };
         let mut has_more = json.enter(brackets)?;
         while has_more {
             match brackets {
-                b"{}" => drop(members.insert(json.name()?.into(), build(json)?)),
+                OBJECT => drop(members.insert(json.name()?.text().ok_or(Unexpected)?.into(), build(json)?)),
                 _ => entries.push(build(json)?),
             }
             has_more = json.step(brackets)?;
         }
-        Ok(if brackets == b"{}" { members.into() } else { entries.into() })
+        Ok(if brackets == OBJECT { members.into() } else { entries.into() })
     }
 
     #[test]
@@ -150,5 +178,18 @@ mod tests {
             assert_eq!(ours, serde_json::from_str(&text).ok(), "{text}");
         }
         assert!((8_000..16_000).contains(&valid), "{valid}");
+    }
+
+    #[test]
+    fn a_list_is_stepped_over_whole_or_not_at_all() {
+        for list in [r#"[]"#, r#"[ "a" , "]" ]"#, r#"["a","\"]"]"#, r#"["a",1,["b"]]"#] {
+            let text = format!(" {list} ,");
+            let mut json = Scanner::new(&text);
+            assert!(matches!(json.value(), Ok(Raw::Json(found)) if found == list), "{list}");
+            assert!(json.step(LIST).unwrap());
+        }
+        for broken in [r#"["a",]"#, r#"["a" "b"]"#, r#"["a""#, r#"[,]"#, "[\"a\nb\"]"] {
+            assert!(Scanner::new(broken).value().is_err(), "{broken}");
+        }
     }
 }

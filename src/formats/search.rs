@@ -1,19 +1,19 @@
-//! Finds kinds of bytes, sixteen at a time. The stretches are short, where a call to memchr costs more than its search.
+//! Finds kinds of bytes, a vector at a time. The stretches are short, where a call to memchr costs more than its search.
 
-use wide::u8x16;
-
-/// The first place from `start` on whose byte `marks` sets, and that `accepts` takes.
+/// The first place that `marks` sets and `accepts` takes. `marks` is given `WIDTH` bytes, and sets a bit for each of the
+/// first `STEP`, so it can look at those that follow. Past the end it is given zeros.
 #[inline(always)]
-pub fn find(
+pub fn find<const WIDTH: usize, const STEP: usize>(
     bytes: &[u8],
-    mut start: usize,
-    marks: impl Fn(u8x16) -> u8x16,
-    accepts: impl Fn(usize) -> bool,
+    marks: impl Fn(&[u8; WIDTH]) -> u64,
+    mut accepts: impl FnMut(usize) -> bool,
 ) -> Option<usize> {
+    let mut start = 0;
     while start < bytes.len() {
-        let mut marked = match bytes[start..].first_chunk() {
-            Some(chunk) => marks(u8x16::from_array(*chunk)).to_bitmask(),
-            None => marks(padded(&bytes[start..])).to_bitmask() & ((1 << (bytes.len() - start)) - 1),
+        let rest = &bytes[start..];
+        let mut marked = match rest.first_chunk() {
+            Some(chunk) => marks(chunk),
+            None => marks(&padded(rest)) & u64::MAX >> (64 - rest.len()),
         };
         while marked != 0 {
             let place = start + marked.trailing_zeros() as usize;
@@ -22,21 +22,17 @@ pub fn find(
             }
             marked &= marked - 1;
         }
-        start += 16;
+        start += STEP;
     }
     None
 }
 
-#[inline(always)]
-pub fn any_of<const N: usize>(chunk: u8x16, wanted: &[u8; N]) -> u8x16 {
-    wanted.iter().fold(u8x16::splat(0), |marks, byte| marks | chunk.simd_eq(u8x16::splat(*byte)))
-}
-
+#[cold]
 #[inline(never)]
-fn padded(rest: &[u8]) -> u8x16 {
-    let mut chunk = [0; 16];
+fn padded<const WIDTH: usize>(rest: &[u8]) -> [u8; WIDTH] {
+    let mut chunk = [0; WIDTH];
     chunk[..rest.len()].copy_from_slice(rest);
-    u8x16::from_array(chunk)
+    chunk
 }
 
 #[cfg(test)]
@@ -45,14 +41,12 @@ mod tests {
 
     #[test]
     fn every_place_is_found_and_none_in_the_padding() {
-        for length in 0..50 {
-            let (zeros, ones) = (vec![0; length], vec![1; length]);
-            for start in 0..=length {
-                assert_eq!(find(&ones, start, |chunk| any_of(chunk, &[0]), |_| true), None);
-                for wanted in 0..length {
-                    let found = find(&zeros, start, |chunk| any_of(chunk, &[9, 0]), |place| place >= wanted);
-                    assert_eq!(found, Some(wanted.max(start)).filter(|place| *place < length));
-                }
+        let zero_bits = |chunk: &[u8; 9]| (0..8).map(|place| u64::from(chunk[place] == 0) << place).sum();
+        for length in 0..30 {
+            assert_eq!(find::<9, 8>(&vec![1; length], zero_bits, |_| true), None);
+            for wanted in 0..=length {
+                let found = find::<9, 8>(&vec![0; length], zero_bits, |place| place >= wanted);
+                assert_eq!(found, Some(wanted).filter(|place| *place < length));
             }
         }
     }

@@ -79,7 +79,7 @@ impl Intake {
             Decoded::Event { event, .. } => {
                 self.events.push(Event {
                     caller: Some(Box::new(model::Caller { name: caller.into(), ticket: None })),
-                    ..event
+                    ..*event
                 });
             }
             Decoded::Rejected(cause) => {
@@ -87,7 +87,7 @@ impl Intake {
             }
             Decoded::Ignored(_) => self.ignored += 1,
             Decoded::Finding(finding) => {
-                self.findings.push(Finding { place: Some(Place::Http { caller: caller.into() }), ..finding })
+                self.findings.push(Finding { place: Some(Place::Http { caller: caller.into() }), ..*finding })
             }
         }
     }
@@ -104,7 +104,7 @@ impl Intake {
     /// Returns once the journal has every event.
     pub async fn journal(&mut self, node: &Node) -> Result<usize, Unavailable> {
         self.report(node);
-        let entries: Vec<_> = self.events.drain(..).map(Entry::Event).collect();
+        let entries: Vec<_> = self.events.drain(..).map(|event| Entry::Event(event.into())).collect();
         tokio::time::timeout(JOURNAL_PATIENCE, node.append(&entries)).await.unwrap_or(Err(Unavailable::Journal))?;
         Ok(entries.len())
     }

@@ -190,10 +190,10 @@ events! {
     "grant.issued" => GrantIssued(GrantIssued as Box<GrantIssued>), None;
     "grant.used" => GrantUsed(GrantUsed), Some(Broker);
     "grant.revoked" => GrantRevoked(GrantRevoked), Some(Broker);
-    "grant.revocation_failed" => RevocationFailed(RevocationFailed), Some(Broker);
+    "grant.revocation_failed" => RevocationFailed(RevocationFailed as Box<RevocationFailed>), Some(Broker);
     "access.requested" => AccessRequested(AccessRequested as Box<AccessRequested>), Some(Broker);
-    "renewal.failed" => RenewalFailed(RenewalFailed), Some(Broker);
-    "family.registered" => FamilyRegistered(FamilyRegistered), Some(Broker);
+    "renewal.failed" => RenewalFailed(RenewalFailed as Box<RenewalFailed>), Some(Broker);
+    "family.registered" => FamilyRegistered(FamilyRegistered as Box<FamilyRegistered>), Some(Broker);
     "family.rotated" => FamilyRotated(FamilyRotated), Some(Broker);
     "action.started" => ActionStarted(ActionNotice), Some(Broker);
     "action.confirmed" => ActionConfirmed(ActionNotice), Some(Broker);
@@ -236,18 +236,20 @@ impl Body {
             | Self::RunResumed(RunResumed { run_id, .. })
             | Self::GrantUsed(GrantUsed { run_id, .. })
             | Self::GrantRevoked(GrantRevoked { run_id: Some(run_id), grant_id: Some(_), .. })
-            | Self::RevocationFailed(RevocationFailed { run_id: Some(run_id), grant_id: Some(_), .. })
-            | Self::RenewalFailed(RenewalFailed { run_id, .. })
             | Self::ActionStarted(ActionNotice { run_id, .. })
             | Self::ActionConfirmed(ActionNotice { run_id, .. }) => Subject::Run(run_id),
             Self::RunStarted(event) => Subject::Run(&event.run_id),
             Self::RunReauthorized(event) => Subject::Run(&event.run_id),
             Self::GrantIssued(event) => Subject::Run(&event.run_id),
             Self::AccessRequested(event) => Subject::Run(&event.run_id),
+            Self::RenewalFailed(event) => Subject::Run(&event.run_id),
             Self::GrantRevoked(GrantRevoked { family: Some(family), .. })
-            | Self::RevocationFailed(RevocationFailed { family: Some(family), .. })
-            | Self::FamilyRegistered(FamilyRegistered { family, .. })
             | Self::FamilyRotated(FamilyRotated { family, .. }) => Subject::Family(family),
+            Self::FamilyRegistered(event) => Subject::Family(&event.family),
+            Self::RevocationFailed(event) => match &**event {
+                RevocationFailed { run_id: Some(run_id), grant_id: Some(_), .. } => Subject::Run(run_id),
+                RevocationFailed { family, .. } => family.as_ref().map_or(Subject::Anyone, Subject::Family),
+            },
             _ => Subject::Anyone,
         }
     }

@@ -15,15 +15,16 @@ const HEADER_BYTES: usize = 9;
 /// With the largest event on top, a record still fits Kafka's default limit of 1 MB.
 const FULL_BYTES: usize = 256 * 1024;
 
+/// Large parts are boxed, since an entry is moved many times on its way to the rules.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
-    Event(Event),
+    Event(Box<Event>),
     Mark(Mark),
     /// Every source has been read to this time, with nothing unseen. Files use it in place of marks.
     Advance(Time),
     Rules(Box<Rules>),
     Message(Message),
-    Outcome(Credential, Outcome),
+    Outcome(Box<Credential>, Outcome),
     Gap(Gap),
     Operation {
         by: Text,
@@ -39,7 +40,7 @@ pub enum Entry {
     },
     /// An instance with this version of the engine has started.
     EngineVersion(u32),
-    Sweep(Sweep),
+    Sweep(Box<Sweep>),
 }
 
 /// Everything that the listed source partitions held at `time` is in the journal before this.
@@ -98,15 +99,15 @@ pub struct Origin {
 
 /// Kafka's own hash of a key, so that a shard's commands stay on one partition and batch well.
 pub fn shard_of(key: &str, shards: u32) -> u32 {
-    (murmur2::murmur2(key.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff) % shards
+    if shards == 1 { 0 } else { (murmur2::murmur2(key.as_bytes(), murmur2::KAFKA_SEED) & 0x7fff_ffff) % shards }
 }
 
 impl Entry {
     /// It stops no run and no family. Only a heartbeat that names an attempt can be the first news of one.
     fn can_wait(&self) -> bool {
-        let Self::Event(Event { body, .. }) = self else { return false };
+        let Self::Event(event) = self else { return false };
         matches!(
-            body,
+            event.body,
             Body::RunHeartbeat(RunNotice { attempt: None, .. })
                 | Body::GrantUsed(_)
                 | Body::GrantRevoked(GrantRevoked { family: None, .. })

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::{Offset, TimeZone};
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -136,24 +136,26 @@ impl FromStr for Time {
     }
 }
 
-/// The spelling of nearly every producer. jiff's parser, which knows many more, takes over twice the instructions.
+/// The spelling of nearly every producer. jiff's parser, which knows many more, takes five times the instructions.
 fn in_utc(text: &[u8]) -> Option<Time> {
-    let (start @ [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', _, _], rest) =
-        text.split_first_chunk()?
-    else {
-        return None;
-    };
-    let number = |digits: &[u8]| {
-        digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + i32::from(digit - b'0')))
-    };
-    let nanos = match rest.strip_suffix(b"Z").or_else(|| rest.strip_suffix(b"+00:00"))? {
-        [] => 0,
-        [b'.', digits @ ..] if (1..=9).contains(&digits.len()) => number(digits)? * 10_i32.pow(9 - digits.len() as u32),
+    const EPOCH: Date = Date::constant(1970, 1, 1);
+    let (start, rest) = text.split_first_chunk::<19>()?;
+    let digits: [u8; 19] = std::array::from_fn(|at| start[at] ^ b"0000-00-00T00:00:00"[at]);
+    let fits = |all, (digit, most): (&u8, &u8)| all & (*digit <= most - b'0');
+    let fraction = match rest.strip_suffix(b"Z").or_else(|| rest.strip_suffix(b"+00:00"))? {
+        [] => &[],
+        [b'.', fraction @ ..] if (1..=9).contains(&fraction.len()) => fraction,
         _ => return None,
     };
-    let pair = |at: usize| number(&start[at..at + 2]).map(|pair| pair as i8);
-    let civil = DateTime::new(number(&start[..4])? as i16, pair(5)?, pair(8)?, pair(11)?, pair(14)?, pair(17)?, nanos);
-    Offset::UTC.to_timestamp(civil.ok()?).ok().map(|time| Time(time.as_microsecond()))
+    let pair = |at: usize| i64::from(digits[at]) * 10 + i64::from(digits[at + 1]);
+    let (year, hour) = (pair(0) * 100 + pair(2), pair(11));
+    let is_usual = digits.iter().zip(b"8999019039029059059").fold(true, fits) && year >= 1970 && hour < 24;
+    if !is_usual || !fraction.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    let midnight = Date::new(year as i16, pair(5) as i8, pair(8) as i8).ok()?.duration_since(EPOCH).as_secs();
+    let seconds = midnight + hour * 3600 + pair(14) * 60 + pair(17);
+    Some(Time((0..6).fold(seconds, |sum, at| sum * 10 + fraction.get(at).map_or(0, |digit| i64::from(digit - b'0')))))
 }
 
 impl fmt::Display for Time {

@@ -59,7 +59,7 @@ impl Node {
         request.caller.iter_mut().for_each(|caller| caller.ticket = Some(ticket));
         self.waiting.lock().insert(ticket, answer);
         let mut waiting = Waiting { node: self, ticket, abandonment };
-        self.submit([&Entry::Event(request)])?;
+        self.submit([&Entry::Event(request.into())])?;
         let decision =
             timeout(DECISION_PATIENCE, answered).await.ok().and_then(Result::ok).ok_or(Unavailable::Journal)?;
         waiting.abandonment = None;

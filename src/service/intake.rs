@@ -188,7 +188,7 @@ impl Intake {
                 outlet.rejection(&Rejection { place: place(), cause });
             }
             Decoded::Ignored(_) => counts.ignored += 1,
-            Decoded::Finding(finding) => outlet.finding(&Finding { place: Some(place()), ..finding }),
+            Decoded::Finding(finding) => outlet.finding(&Finding { place: Some(place()), ..*finding }),
         });
         cursor.next = offset + u64::from(decoded.is_ok());
         decoded.inspect_err(|_| {

@@ -166,8 +166,9 @@ impl Plan {
         let alarms = self.stopped().into_iter().chain(self.troubles.iter().map(String::as_str));
         let alarms = alarms.map(|why| SweepNews::Stopped { why: Note::new(&redact(why)) });
         let (id, listed_at) = (self.id(), self.listed_at);
-        let entry =
-            move |news| Entry::Sweep(Sweep { id: id.clone(), name: self.name.clone(), by: by.into(), listed_at, news });
+        let entry = move |news| {
+            Entry::Sweep(Sweep { id: id.clone(), name: self.name.clone(), by: by.into(), listed_at, news }.into())
+        };
         alarms.chain(self.cases.iter().filter_map(|case| self.news_of(case))).map(entry)
     }
 }
@@ -256,7 +257,7 @@ mod tests {
             plan.weigh(&SweepSettings { always_up_to, ..SweepSettings::default() });
             let sweeps: Vec<_> = plan
                 .entries("me")
-                .filter_map(|entry| if let Entry::Sweep(sweep) = entry { Some(sweep) } else { None })
+                .filter_map(|entry| if let Entry::Sweep(sweep) = entry { Some(*sweep) } else { None })
                 .collect();
             let events: usize = sweeps.iter().map(|sweep| sweep.missing_events().len()).sum();
             let expected = if goes_ahead { (live + gone + 1, live + 2 * gone + 1) } else { (live + 1, 0) };

@@ -135,7 +135,7 @@ pub fn entries(line: &str, time: Time) -> Vec<Result<Entry, Decoded>> {
         ["serve"] => taken(Operation::Enforce),
         ["serve", "--observe"] => taken(Operation::Observe),
         ["ops", verb, ref fields @ ..] => taken(operation(verb, fields)),
-        ["sweep", ref words @ ..] => Entry::Sweep(sweep(words, time)),
+        ["sweep", ref words @ ..] => Entry::Sweep(sweep(words, time).into()),
         ["engine", version] => Entry::EngineVersion(version.parse().unwrap()),
         ["rules", ref settings @ ..] => {
             let value = |name, text| typed(text, if name == "required_terms" { Shape::List } else { Shape::Text });
@@ -144,7 +144,10 @@ pub fn entries(line: &str, time: Time) -> Vec<Result<Entry, Decoded>> {
         }
         ["outcome", run_id, grant_id, kind] => {
             let holder = Holder::Grant { run_id: run_id.into(), grant_id: grant_id.into() };
-            Entry::Outcome(Credential { holder, provider: "db".into(), credential_ref: grant_id.into() }, outcome(kind))
+            Entry::Outcome(
+                Credential { holder, provider: "db".into(), credential_ref: grant_id.into() }.into(),
+                outcome(kind),
+            )
         }
         ref words => {
             let roles = if words.contains(&"from=broker") { &[Role::Broker] } else { Role::VARIANTS };

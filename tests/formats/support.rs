@@ -58,7 +58,7 @@ impl Source {
 impl Outcome {
     fn take(&mut self, decoded: Decoded) {
         match decoded {
-            Decoded::Event { event, .. } => self.events.push(event),
+            Decoded::Event { event, .. } => self.events.push(*event),
             Decoded::Rejected(cause) => self.rejections.push(cause),
             Decoded::Ignored(why) => self.ignored.push(why.into()),
             Decoded::Finding(finding) => self.findings.push((finding.finding, finding.detail)),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::row::Row;
 use crate::audit::text::name_event;
 use crate::engine::{Closure, CredentialRecord, Effects, Engine, Locator, Notice, Settled};
-use crate::model::{Body, Command, Entry, Event, EventType, Finding, Grounds, Position, Span, Text, Time};
+use crate::model::{Body, Command, Entry, EventType, Finding, Grounds, Position, Span, Text, Time};
 
 /// Past this, the oldest row goes out with what is known by then.
 const MAX_WAITING_ROWS: usize = 100_000;
@@ -99,10 +99,11 @@ impl Effects for Collector<'_> {
         match notice {
             Notice::Applying { now, position, entry } => {
                 let proof = match entry {
-                    Entry::Event(Event { id, source, body: Body::GrantRevoked(_), .. }) => {
-                        Proof::Report { id: id.clone(), source: source.clone() }
-                    }
-                    Entry::Event(Event { body: Body::GrantIssued(_), .. }) => Proof::EarlierReport,
+                    Entry::Event(event) => match event.body {
+                        Body::GrantRevoked(_) => Proof::Report { id: event.id.clone(), source: event.source.clone() },
+                        Body::GrantIssued(_) => Proof::EarlierReport,
+                        _ => Proof::None,
+                    },
                     Entry::Outcome(..) => Proof::Driver,
                     Entry::Operation { by, why, .. } => Proof::Operator(format!("{by}: {}", why.0)),
                     _ => Proof::None,

@@ -7,8 +7,8 @@ mod archive;
 mod index;
 #[cfg(test)]
 mod tests;
+mod timers;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
@@ -19,6 +19,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::archive::{Address, Archive};
 pub use self::index::{Index, Key};
+use self::timers::Timers;
 use crate::model::{Span, Text, Time};
 
 /// How many rows are worth preloading at once.
@@ -81,7 +82,7 @@ impl<R> Default for Rows<R> {
 pub struct Table<R> {
     rows: Rows<R>,
     by_id: HashTable<u32>,
-    timers: BTreeSet<(Time, u32)>,
+    timers: Timers,
     index: Index,
     active: u32,
     unpacked_owing: u32,
@@ -129,8 +130,8 @@ impl<R: Row> Table<R> {
         self.active
     }
 
-    pub fn index(&self) -> &Index {
-        &self.index
+    pub fn index(&mut self) -> &mut Index {
+        &mut self.index
     }
 
     pub fn find(&self, id: &str) -> Option<u32> {
@@ -283,21 +284,16 @@ impl<R: Row> Table<R> {
 
     fn arm(&mut self, slot: u32, wake: Time) {
         let armed = std::mem::replace(&mut self.rows.slots[slot as usize].wake, wake);
-        if armed != Time::NEVER {
-            self.timers.remove(&(armed, slot));
-        }
-        if wake != Time::NEVER {
-            self.timers.insert((wake, slot));
-        }
+        self.timers.reset(slot, armed, wake);
     }
 
     pub fn next_timer(&self) -> Time {
-        self.timers.first().map_or(Time::NEVER, |(wake, _)| *wake)
+        self.timers.next()
     }
 
     pub fn pop_timer(&mut self) -> Option<u32> {
-        let (_, slot) = self.timers.pop_first()?;
-        self.rows.slots[slot as usize].wake = Time::NEVER;
+        let slot = self.timers.first_slot()?;
+        self.arm(slot, Time::NEVER);
         Some(slot)
     }
 

@@ -150,7 +150,7 @@ fn a_restored_table_has_the_same_index_and_fires_timers_by_time_and_then_slot() 
         wakes.into_iter().for_each(|wake| table.file(slot, Rest::Active, at(wake), at(0), false));
     }
     put(&mut table, "d", "ana", Rest::Done, at(0));
-    let restored: Table<Note> = postcard::from_bytes::<Rows<Note>>(&encoded(&table)).unwrap().into();
+    let mut restored: Table<Note> = postcard::from_bytes::<Rows<Note>>(&encoded(&table)).unwrap().into();
     assert_eq!(restored.index().slots(Key::actor("ana")), [0, 1, 2]);
     for mut table in [table, restored] {
         assert_eq!(std::iter::from_fn(|| table.pop_timer()).collect::<Vec<_>>(), [2, 0, 1]);

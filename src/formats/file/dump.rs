@@ -1,9 +1,7 @@
 //! A Kafka record written as JSON, so that a file can hold its headers: `kcat -J`, or `{"headers": {…}, "value": …}`.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -12,7 +10,9 @@ use serde_json::value::RawValue;
 use crate::formats::{Input, unquote};
 use crate::model::Time;
 
-static TELLTALES: LazyLock<[Finder; 2]> = LazyLock::new(|| ["\"headers\"", "\"payload\""].map(Finder::new));
+/// How the names of its members start.
+const STARTS: [&[u8; 3]; 11] =
+    [b"top", b"par", b"off", b"tst", b"ts\"", b"tim", b"bro", b"hea", b"key", b"pay", b"val"];
 
 /// Any other member makes it an event that merely has a `payload` or `headers`.
 #[derive(Deserialize)]
@@ -39,7 +39,12 @@ pub struct Dump<'a> {
 
 impl<'a> Dump<'a> {
     pub fn recognise(record: &'a [u8]) -> Option<Self> {
-        TELLTALES.iter().find_map(|telltale| telltale.find(record))?;
+        // Nearly every event is told from a dump by its first name.
+        let first = record.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
+        if !STARTS.iter().any(|start| first.starts_with(*start)) {
+            return None;
+        }
+        ["\"headers\"", "\"payload\""].iter().find_map(|telltale| memchr::memmem::find(record, telltale.as_bytes()))?;
         serde_json::from_slice(record).ok().filter(|dump: &Self| !dump.headers.is_null() || dump.offset.is_some())
     }
 

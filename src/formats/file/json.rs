@@ -2,6 +2,10 @@
 
 use std::io::{self, BufRead, Read};
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+
+use crate::formats::search::find;
 use crate::formats::{MAX_RECORD_BYTES, too_large};
 
 /// A longer line is read in pieces, so that a whole array on one line needs no more memory than its largest object.
@@ -15,6 +19,8 @@ pub struct JsonRecords<R> {
     line: u64,
     starts_line: bool,
     record: Vec<u8>,
+    /// How much of the file's buffer the last record was, if it was lent from there.
+    lent: usize,
 }
 
 /// Its first line, and its bytes or why it has none.
@@ -22,7 +28,7 @@ pub type FileRecord<'a> = (u64, Result<&'a [u8], String>);
 
 impl<R: BufRead> JsonRecords<R> {
     pub fn new(file: R) -> Self {
-        Self { file, piece: Vec::new(), scanned: 0, line: 0, starts_line: true, record: Vec::new() }
+        Self { file, piece: Vec::new(), scanned: 0, line: 0, starts_line: true, record: Vec::new(), lent: 0 }
     }
 
     /// Returns false at the end of the file.
@@ -41,21 +47,19 @@ impl<R: BufRead> JsonRecords<R> {
         Ok(self.piece.get(self.scanned).copied())
     }
 
-    /// Whether the line's first brace closes at its end, going by braces alone. That spares most lines the scan.
-    fn is_one_object(&self) -> bool {
-        let (line, mut depth) = (self.piece.trim_ascii_end(), 0_isize);
-        let closing = memchr::memchr2_iter(b'{', b'}', line).find(|at| {
-            depth += if line[*at] == b'{' { 1 } else { -1 };
-            depth == 0
-        });
-        self.scanned == 0 && self.piece.ends_with(b"\n") && closing == Some(line.len() - 1)
-    }
-
     pub fn next_record(&mut self) -> io::Result<Option<FileRecord<'_>>> {
+        self.file.consume(std::mem::take(&mut self.lent));
+        if self.scanned == self.piece.len()
+            && self.piece.ends_with(b"\n")
+            && let Some(length) = line_of_one_object(self.file.fill_buf()?)
+        {
+            (self.lent, self.line) = (length, self.line + 1);
+            return Ok(Some((self.line, Ok(&self.file.fill_buf()?[..length]))));
+        }
         while let Some(byte) = self.peek()? {
             let line = self.line;
             match byte {
-                b'{' if self.is_one_object() => {
+                b'{' if self.scanned == 0 && line_of_one_object(&self.piece).is_some() => {
                     self.scanned = self.piece.len();
                     return Ok(Some((line, Ok(&self.piece))));
                 }
@@ -114,13 +118,47 @@ impl<R: BufRead> JsonRecords<R> {
     }
 }
 
+/// The length of the first line, if it starts with a brace that closes at its end, going by braces alone. That spares
+/// most lines the scan.
+fn line_of_one_object(bytes: &[u8]) -> Option<usize> {
+    let mut depth = 0_isize;
+    let is_last = |at: usize| {
+        depth += if bytes[at] == b'{' { 1 } else { -1 };
+        depth == 0 || bytes[at] == b'\n'
+    };
+    if !bytes.starts_with(b"{") {
+        return None;
+    }
+    let last = dispatch!(Level::new(), simd => {
+        find::<64, 64>(bytes, #[inline(always)] |chunk| braces_and_line_ends(simd, chunk), is_last)
+    })?;
+    let after = bytes[last..].strip_prefix(b"}")?;
+    let end = after.iter().position(|byte| *byte == b'\n' || !byte.is_ascii_whitespace())?;
+    (after[end] == b'\n').then_some(last + end + 2)
+}
+
+#[inline(always)]
+fn braces_and_line_ends<S: Simd>(simd: S, chunk: &[u8; 64]) -> u64 {
+    let chunk = u8x64::from_slice(simd, chunk);
+    (chunk.simd_eq(b'{') | chunk.simd_eq(b'}') | chunk.simd_eq(b'\n')).to_bitmask()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// Each record's line, and its `n` if it is valid JSON.
     fn read(file: &str) -> Vec<(u64, Option<u64>)> {
-        let (mut records, mut found) = (JsonRecords::new(file.as_bytes()), Vec::new());
+        let found = read_buffered(file, 64 * 1024);
+        for capacity in (1..20).filter(|_| file.len() < 100) {
+            assert_eq!(read_buffered(file, capacity), found, "{capacity} bytes at a time");
+        }
+        found
+    }
+
+    fn read_buffered(file: &str, capacity: usize) -> Vec<(u64, Option<u64>)> {
+        let mut records = JsonRecords::new(io::BufReader::with_capacity(capacity, file.as_bytes()));
+        let mut found = Vec::new();
         while let Some((line, record)) = records.next_record().unwrap() {
             let json = record.ok().and_then(|bytes| serde_json::from_slice::<serde_json::Value>(bytes).ok());
             found.push((line, json.map(|json| json["n"].as_u64().unwrap())));

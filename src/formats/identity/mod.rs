@@ -97,7 +97,7 @@ impl<'a, 'f> Changes<'a, 'f> {
     }
 
     fn unclear(&mut self, detail: &str) {
-        (self.finish)(Err(Decoded::Finding(Finding::new(FindingKind::UnclearChange, detail))));
+        (self.finish)(Err(Decoded::from(Finding::new(FindingKind::UnclearChange, detail))));
     }
 
     /// Someone may have lost access, and the record does not say who.

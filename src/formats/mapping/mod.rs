@@ -71,7 +71,7 @@ impl Rule {
     fn act(&self, scope: &Scope, finish: &mut Finish) {
         match &self.action {
             Action::Ignore(why) => finish(Err(Decoded::Ignored(why.clone().into()))),
-            Action::Finding(detail) => finish(Err(Decoded::Finding(Finding::new(FindingKind::UnclearChange, detail)))),
+            Action::Finding(detail) => finish(Err(Decoded::from(Finding::new(FindingKind::UnclearChange, detail)))),
             Action::Emit(event_type, fields) => {
                 let json = |found: Result<Rcvar, String>| found.map_or(UNREADABLE.into(), |it| it.to_string());
                 let envelope = scope.0.get_field("ce");

@@ -99,7 +99,7 @@ impl Claim for TableClaim {
 
     async fn journal(&self, outcome: Outcome) -> Result<(), Withdrawn> {
         let (credential, kind) = (&self.revocation.credential, <&str>::from(&outcome));
-        self.outcomes.append(Entry::Outcome(credential.clone(), outcome)).await?;
+        self.outcomes.append(Entry::Outcome(credential.clone().into(), outcome)).await?;
         self.node.metrics.provider_outcomes.with_label_values(&[credential.provider.as_str(), kind]).inc();
         Ok(())
     }
