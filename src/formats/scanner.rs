@@ -73,6 +73,7 @@ impl<'a> Scanner<'a> {
         if let Some(plain) = self.plain_string() {
             return Ok(Raw::Text(plain));
         }
+        cold_path();
         let json;
         (json, self.0) = self.split_other()?;
         Ok(Raw::Json(json))
@@ -102,7 +103,6 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next value, and what follows it.
-    #[cold]
     #[inline(never)]
     fn split_other(self) -> Result<(&'a str, &'a str), Unexpected> {
         let text = after_white_space(self.0);

@@ -1,10 +1,9 @@
 //! A shard's snapshot as bytes: postcard within zstd, under a manifest that starts with the format version.
 
-use std::io::{self, BufWriter, Write};
-
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::compressing::Compressing;
 use crate::engine::Snapshot;
 use crate::model::{TopicId, encode};
 
@@ -30,33 +29,9 @@ pub struct Checkpoint {
     pub bytes: Vec<u8>,
 }
 
-/// Compresses a snapshot as it is encoded, since whole it would take as much memory as the table.
-struct Compressing(BufWriter<zstd::Encoder<'static, Vec<u8>>>);
-
-impl postcard::ser_flavors::Flavor for Compressing {
-    type Output = Vec<u8>;
-    type PushError = io::Error;
-    type FinalizeError = io::Error;
-
-    #[inline]
-    fn try_extend(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all(bytes)
-    }
-
-    #[inline]
-    fn try_push(&mut self, byte: u8) -> io::Result<()> {
-        self.0.write_all(&[byte])
-    }
-
-    fn finalize(self) -> io::Result<Vec<u8>> {
-        self.0.into_inner().map_err(|error| error.into_error())?.finish()
-    }
-}
-
 impl Checkpoint {
     pub fn of(snapshot: &Snapshot, journal: TopicId, shard: u32) -> Result<Self> {
-        let compressor = BufWriter::with_capacity(128 * 1024, zstd::Encoder::new(Vec::new(), 1)?);
-        let bytes = postcard::serialize_with_flavor(snapshot, Compressing(compressor))?;
+        let bytes = postcard::serialize_with_flavor(snapshot, Compressing::new()?)?;
         let (next_offset, running_hash) = (snapshot.next_offset(), snapshot.running_hash());
         Ok(Self {
             manifest: Manifest { journal, shard, next_offset, running_hash, digest: blake3::hash(&bytes).into() },
