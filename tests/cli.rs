@@ -5,7 +5,10 @@ mod markdown;
 #[path = "support/pages.rs"]
 mod pages;
 
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Output, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 fn runbound(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_runbound"));
@@ -91,4 +94,18 @@ fn a_closed_pipe_is_no_error() {
         let Output { status, stderr, .. } = runbound(arguments).current_dir(&folder).stdout(writer).output().unwrap();
         assert!(status.success() && stderr.is_empty(), "{arguments:?}: {}", String::from_utf8_lossy(&stderr));
     }
+}
+
+#[test]
+fn replay_reports_on_what_a_pipe_has_given_without_waiting_for_more() {
+    let mut replay = runbound(&["replay", "-"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (mut events, remarks) = (replay.stdin.take().unwrap(), BufReader::new(replay.stderr.take().unwrap()));
+    writeln!(events, r#"{{"type":"run.completed","run_id":"r","time":"2026-03-02T09:00:00Z"}}"#).unwrap();
+    writeln!(events, r#"{{"type":"run.heartbeat","run_id":"r","time":"2026-03-02T10:00:00Z"}}"#).unwrap();
+    let (sender, first_remark) = mpsc::channel();
+    std::thread::spawn(move || sender.send(remarks.lines().next()));
+    let remark = first_remark.recv_timeout(Duration::from_secs(60)).unwrap().unwrap().unwrap();
+    assert!(remark.contains("activity_after_end"), "{remark}");
+    drop(events);
+    assert!(replay.wait().unwrap().success());
 }

@@ -61,6 +61,9 @@ impl EventFile {
     /// The arrival of its next event, unless the file is at its end.
     fn peek(&mut self, player: &mut Player<impl Report>) -> Result<Option<Time>> {
         while self.ready.is_empty() {
+            if self.records.may_wait() {
+                player.catch_up();
+            }
             let has_more = self.records.read_record(&mut |decoded, place| match decoded {
                 Decoded::Event { event, recorded } => {
                     let unstated = || self.last_arrival.map_or_else(Time::now, |last| last + Span::from_seconds(0.001));

@@ -1,7 +1,7 @@
 //! Steps through JSON text and says where each value is, without building any.
 //!
-//! Events are mostly strings without escapes, and those it reads itself: jiter, the quickest crate tried, takes half
-//! as many instructions again. Every other value is serde_json's to judge.
+//! Events are mostly strings without escapes and lists of them, and those it reads itself: jiter, the quickest crate
+//! tried, takes over half as many instructions again. Every other value is serde_json's to judge.
 
 use std::hint::cold_path;
 
@@ -162,7 +162,7 @@ mod tests {
 
     #[test]
     fn it_agrees_with_serde_json_on_damaged_text() {
-        let whole = r#" {"a":"plain, and longer than sixteen", "b\n":[1,"é",{}],"":{"c":null,"d":"\u00e9\"","e":[]}} "#;
+        let whole = r#" {"a":"plain, and longer than sixteen", "b\n":[1,"é",{}],"":{"c":null,"d":"\u00e9\"","e":[],"f":[ "g" ,"h"]}} "#;
         let pieces = ["\"", "\\", "{", "}", "[", "]", ",", ":", " ", "\n", "\u{1}", "\u{1f}", "\u{7f}", "é", "1", ""];
         let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..20_000 {
@@ -176,20 +176,12 @@ mod tests {
             let ours = build(&mut json).and_then(|value| json.finish().map(|()| value)).ok();
             valid += usize::from(ours.is_some());
             assert_eq!(ours, serde_json::from_str(&text).ok(), "{text}");
+            for (start, _) in text.match_indices('[') {
+                let ours = Scanner::new(&text[start..]).split_other().ok().map(|(list, _)| list);
+                let theirs = serde_json::Deserializer::from_str(&text[start..]).into_iter::<&RawValue>().next();
+                assert_eq!(ours, theirs.unwrap().ok().map(RawValue::get), "{text}");
+            }
         }
         assert!((8_000..16_000).contains(&valid), "{valid}");
-    }
-
-    #[test]
-    fn a_list_is_stepped_over_whole_or_not_at_all() {
-        for list in [r#"[]"#, r#"[ "a" , "]" ]"#, r#"["a","\"]"]"#, r#"["a",1,["b"]]"#] {
-            let text = format!(" {list} ,");
-            let mut json = Scanner::new(&text);
-            assert!(matches!(json.value(), Ok(Raw::Json(found)) if found == list), "{list}");
-            assert!(json.step(LIST).unwrap());
-        }
-        for broken in [r#"["a",]"#, r#"["a" "b"]"#, r#"["a""#, r#"[,]"#, "[\"a\nb\"]"] {
-            assert!(Scanner::new(broken).value().is_err(), "{broken}");
-        }
     }
 }

@@ -94,8 +94,6 @@ pub fn write_all(node: &Node, to_write: ToWrite) -> Result<()> {
         cell.checkpoint_bytes.store(checkpoint.bytes.len() as u64, SeqCst);
         debug!(shard, bytes = checkpoint.bytes.len(), seconds = timer.stop_and_record(), "wrote a checkpoint");
         drop(checkpoint);
-        // Left alone, the allocator keeps these buffers until some later page is freed, and seldom uses them again.
-        mimalloc::collect(true);
         if is_last {
             cell.owes_checkpoint.store(false, SeqCst);
         } else if trimmed.get(&shard).is_none_or(|at| at.elapsed() >= upkeep_interval(node)) {

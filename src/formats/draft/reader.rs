@@ -88,7 +88,7 @@ impl<'a, 'd> Reader<'a, 'd> {
         }
     }
 
-    /// Most of a type's fields are absent from any one event, and inlined this costs those a test of one bit.
+    /// Most of a type's fields are absent from any one event, and inlined this costs those one test.
     #[inline(always)]
     fn find(&mut self, field: Field, stand_in: Option<Field>) -> Option<Raw<'a>> {
         self.asked |= bit(field) | field.alias().map_or(0, bit);

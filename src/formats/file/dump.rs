@@ -41,7 +41,8 @@ impl<'a> Dump<'a> {
     pub fn recognise(record: &'a [u8]) -> Option<Self> {
         // Nearly every event is told from a dump by its first name.
         let first = record.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
-        if !STARTS.iter().any(|start| first.starts_with(*start)) {
+        let first: &[u8; 3] = first.first_chunk()?;
+        if !STARTS.contains(&first) && !first.contains(&b'\\') {
             return None;
         }
         ["\"headers\"", "\"payload\""].iter().find_map(|telltale| memchr::memmem::find(record, telltale.as_bytes()))?;

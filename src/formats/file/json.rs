@@ -1,6 +1,6 @@
 //! Splits a file into JSON objects: one to a line, pretty-printed, or in an array. A broken one costs only itself.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
@@ -13,7 +13,7 @@ const PIECE_BYTES: u64 = 1024 * 1024;
 const JWT_START: &[u8] = b"eyJ";
 
 pub struct JsonRecords<R> {
-    file: R,
+    file: BufReader<R>,
     piece: Vec<u8>,
     scanned: usize,
     line: u64,
@@ -26,8 +26,8 @@ pub struct JsonRecords<R> {
 /// Its first line, and its bytes or why it has none.
 pub type FileRecord<'a> = (u64, Result<&'a [u8], String>);
 
-impl<R: BufRead> JsonRecords<R> {
-    pub fn new(file: R) -> Self {
+impl<R: Read> JsonRecords<R> {
+    pub fn new(file: BufReader<R>) -> Self {
         Self { file, piece: Vec::new(), scanned: 0, line: 0, starts_line: true, record: Vec::new(), lent: 0 }
     }
 
@@ -47,14 +47,19 @@ impl<R: BufRead> JsonRecords<R> {
         Ok(self.piece.get(self.scanned).copied())
     }
 
+    /// Whether more has been read from the file than has been handed over.
+    pub fn has_read_ahead(&self) -> bool {
+        self.file.buffer().len() > self.lent || !self.piece[self.scanned..].trim_ascii_start().is_empty()
+    }
+
     pub fn next_record(&mut self) -> io::Result<Option<FileRecord<'_>>> {
         self.file.consume(std::mem::take(&mut self.lent));
         if self.scanned == self.piece.len()
             && self.piece.ends_with(b"\n")
-            && let Some(length) = line_of_one_object(self.file.fill_buf()?)
+            && let Some(length) = line_of_one_object(self.file.buffer())
         {
             (self.lent, self.line) = (length, self.line + 1);
-            return Ok(Some((self.line, Ok(&self.file.fill_buf()?[..length]))));
+            return Ok(Some((self.line, Ok(&self.file.buffer()[..length]))));
         }
         while let Some(byte) = self.peek()? {
             let line = self.line;
@@ -157,7 +162,7 @@ mod tests {
     }
 
     fn read_buffered(file: &str, capacity: usize) -> Vec<(u64, Option<u64>)> {
-        let mut records = JsonRecords::new(io::BufReader::with_capacity(capacity, file.as_bytes()));
+        let mut records = JsonRecords::new(BufReader::with_capacity(capacity, file.as_bytes()));
         let mut found = Vec::new();
         while let Some((line, record)) = records.next_record().unwrap() {
             let json = record.ok().and_then(|bytes| serde_json::from_slice::<serde_json::Value>(bytes).ok());

@@ -26,7 +26,7 @@ pub struct RecordFile {
 }
 
 enum Records {
-    Json(JsonRecords<BufReader<Bytes>>),
+    Json(JsonRecords<Bytes>),
     /// With the count of records read, which stands in for a line.
     Container(Box<Container<BufReader<Bytes>>>, u64),
     Framed(Option<Vec<u8>>),
@@ -57,6 +57,11 @@ impl RecordFile {
             records: Records::open(file).with_context(|| format!("cannot read {name}"))?,
             decoder,
         })
+    }
+
+    /// Whether the next record may be long in coming, as from a pipe.
+    pub fn may_wait(&self) -> bool {
+        !matches!(&self.records, Records::Json(records) if records.has_read_ahead())
     }
 
     /// Hands over all that the next record gives, and a way to name its place. Returns false at the end of the file.
