@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
-use zstd::zstd_safe::CParameter;
 
 use crate::model::{Time, encode};
 
@@ -19,16 +18,9 @@ const BLOCK_BYTES: usize = 256 * 1024;
 const CACHED_PAGES: usize = 8;
 
 thread_local! {
-    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(compressor().expect("its settings are in range"));
+    // Level 1 takes 60% of the time, but an ended run then costs over 200 bytes.
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(3).expect("level 3 exists"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
-}
-
-/// What repeats is in the rows just before, so a small table finds it: within 1% of level 3's size, in 60% of its time.
-fn compressor() -> std::io::Result<Compressor<'static>> {
-    let mut compressor = Compressor::new(1)?;
-    compressor.set_parameter(CParameter::MinMatch(6))?;
-    compressor.set_parameter(CParameter::HashLog(11))?;
-    Ok(compressor)
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
