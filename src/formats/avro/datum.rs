@@ -86,13 +86,16 @@ impl Json {
         self.plain(format_args!("\"{}\"", Time::from_micros(micros)));
     }
 
-    /// For a time that is only to be read back. A count is quicker, where its size tells its unit.
-    pub fn epoch(&mut self, micros: i64) {
-        if Time::from_epoch(micros as f64) == Some(Time::from_micros(micros)) {
+    /// For a time that is only to be read back. Returns whether it wrote a count, which is quicker.
+    pub fn epoch(&mut self, micros: i64) -> bool {
+        // From 1973 to 2255, a count's size tells its unit and an `f64` holds it exactly.
+        let is_count = (100_000_000_000_000..1 << 53).contains(&micros);
+        if is_count {
             self.integer(micros)
         } else {
             self.time(micros)
         }
+        is_count
     }
 
     fn binary(&mut self, bytes: &[u8]) {

@@ -26,6 +26,8 @@ struct Entry<'a> {
 enum Piece<'a> {
     Text(&'a str),
     Json(Range<usize>),
+    /// A time as a count, which reads the same as a number or as text, and quicker as text.
+    Epoch(Range<usize>),
 }
 
 impl<'a> Record<'a> {
@@ -63,12 +65,18 @@ impl<'a> Record<'a> {
         }
         *cursor = before;
         let start = self.json.text.len();
-        self.json.text.reserve(128);
         match node {
+            // Only to be reported as unknown, for which no more than its name is needed.
+            Node::Long if member.field.is_none() => return cursor.long().map(|_| Piece::Text("")),
             Node::Time(to_micros) if member.field.is_some_and(Field::is_time) => {
-                self.json.epoch(to_micros(cursor.long()?));
+                if self.json.epoch(to_micros(cursor.long()?)) {
+                    return Ok(Piece::Epoch(start..self.json.text.len()));
+                }
             }
-            _ => cursor.write(node, &mut self.json, 0)?,
+            _ => {
+                self.json.text.reserve(128);
+                cursor.write(node, &mut self.json, 0)?;
+            }
         }
         Ok(Piece::Json(start..self.json.text.len()))
     }
@@ -82,6 +90,7 @@ impl<'a> Record<'a> {
         for Entry { member, in_data, value } in &self.entries {
             let raw @ (Raw::Text(text) | Raw::Json(text)) = match value {
                 Piece::Text(text) => Raw::Text(text),
+                Piece::Epoch(range) => Raw::Text(&self.json.text[range.clone()]),
                 Piece::Json(range) => Raw::Json(&self.json.text[range.clone()]),
             };
             match member.field {

@@ -33,7 +33,8 @@ impl Checker {
     /// A finding, the first time that this source sends an unknown type, or an unknown field of a known one.
     fn first_sighting(&mut self, field_of: Option<EventType>, name: &str, out: &mut dyn FnMut(Decoded)) {
         let hash = self.unknown_names.hasher().hash_one((field_of, name));
-        if self.unknown_names.len() < MAX_UNKNOWN_NAMES && self.unknown_names.insert(hash) {
+        if !self.unknown_names.contains(&hash) && self.unknown_names.len() < MAX_UNKNOWN_NAMES {
+            self.unknown_names.insert(hash);
             let name = redact(name);
             let name = &name[..name.floor_char_boundary(100)];
             let (kind, name) = match field_of {

@@ -96,6 +96,7 @@ impl<'a> Draft<'a> {
         self.given |= bit(field);
     }
 
+    #[inline]
     pub fn set_unknown(&mut self, name: Cow<'a, str>, value: Raw<'a>) {
         let (Raw::Json(written) | Raw::Text(written)) = value;
         if self.unknown.len() < MAX_UNKNOWN_FIELDS && !value.is_null() {
