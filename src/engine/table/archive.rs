@@ -18,7 +18,7 @@ const BLOCK_BYTES: usize = 256 * 1024;
 const CACHED_PAGES: usize = 8;
 
 thread_local! {
-    // Level 1 takes 60% of the time, but an ended run then costs over 200 bytes.
+    // Level 1 takes 60% of the time, but each ended run then costs five bytes more.
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(3).expect("level 3 exists"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
