@@ -21,6 +21,7 @@ mod lifecycle;
 mod node;
 mod output;
 mod ownership;
+mod pace;
 mod restore;
 mod shards;
 mod sources;

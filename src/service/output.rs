@@ -9,15 +9,9 @@ use prometheus::local::LocalIntCounterVec;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::node::Node;
+use super::pace::Pace;
 use crate::kafka::{Pending, Receipt, Writer};
 use crate::model::{Command, Finding, Rejection, Time};
-
-/// An input that causes more records than this is part of a backlog, which clears sooner in batches.
-const MAX_SENT_AT_ONCE: usize = 16;
-/// Commands keep to the bulk writer for this long, since each change of writer costs a wait.
-const BULK_STAY: Duration = Duration::from_millis(100);
-/// A partition that takes no writes must not hold up the others, or the providers.
-const CHANGE_PATIENCE: Duration = Duration::from_millis(50);
 
 /// `P` is the thread's progress: what it may commit once the records that it sent before are acknowledged.
 pub struct Output<P> {
@@ -27,11 +21,7 @@ pub struct Output<P> {
     unsettled: VecDeque<(Pending, P)>,
     buffer: Vec<u8>,
     commands: LocalIntCounterVec,
-    /// Records published for the input in hand.
-    burst: usize,
-    input_at: Instant,
-    bulk_until: Instant,
-    are_commands_in_bulk: bool,
+    pace: Pace,
 }
 
 impl<P> Output<P> {
@@ -44,45 +34,17 @@ impl<P> Output<P> {
             unsettled: VecDeque::new(),
             buffer: Vec::new(),
             commands,
-            burst: 0,
-            input_at: Instant::now(),
-            bulk_until: Instant::now(),
-            are_commands_in_bulk: false,
+            pace: Pace::new(Instant::now()),
         }
     }
 
     /// Starts on the next journal record, or the next stride of source records.
     pub fn begin_input(&mut self, is_backlog: bool) {
-        self.burst = if is_backlog { MAX_SENT_AT_ONCE } else { 0 };
-        self.input_at = Instant::now();
-    }
-
-    /// Counts one more record for the input in hand.
-    fn is_next_in_bulk(&mut self) -> bool {
-        self.burst += 1;
-        self.burst > MAX_SENT_AT_ONCE
+        self.pace.begin_input(is_backlog, Instant::now());
     }
 
     fn writer(&self, in_bulk: bool) -> &Writer {
         if in_bulk { &self.node.bulk_output } else { &self.node.output }
-    }
-
-    /// A command on one writer must not overtake those that wait in the other.
-    fn choose_writer_for_command(&mut self) {
-        if self.is_next_in_bulk() {
-            self.bulk_until = self.input_at + BULK_STAY;
-        }
-        let in_bulk = self.input_at < self.bulk_until;
-        if std::mem::replace(&mut self.are_commands_in_bulk, in_bulk) != in_bulk {
-            let began = Instant::now();
-            while !self.is_all_acknowledged() && began.elapsed() < CHANGE_PATIENCE {
-                thread::sleep(Duration::from_micros(200));
-            }
-        }
-    }
-
-    fn is_all_acknowledged(&self) -> bool {
-        !self.receipt.is_awaited() && self.unsettled.iter().all(|(pending, _)| !pending.is_empty())
     }
 
     pub fn journal(&self, shard: u32, record: &[u8]) {
@@ -90,7 +52,9 @@ impl<P> Output<P> {
     }
 
     pub fn command(&mut self, command: &Command<'_>) {
-        self.choose_writer_for_command();
+        let in_bulk = self.pace.is_next_command_in_bulk(|| {
+            !self.receipt.is_awaited() && self.unsettled.iter().all(|(pending, _)| !pending.is_empty())
+        });
         self.buffer.clear();
         let header = match &self.node.avro_commands {
             Some(avro) => avro.write(command, &mut self.buffer),
@@ -99,7 +63,7 @@ impl<P> Output<P> {
                 None
             }
         };
-        let (writer, topic) = (self.writer(self.are_commands_in_bulk), &self.node.connection.names.commands);
+        let (writer, topic) = (self.writer(in_bulk), &self.node.connection.names.commands);
         match header {
             Some(header) => writer.send_with_header(topic, command.subject, header, &self.buffer, &self.receipt),
             None => writer.send(topic, None, Some(command.subject), &self.buffer, &self.receipt),
@@ -110,7 +74,7 @@ impl<P> Output<P> {
     pub fn finding(&mut self, time: Time, finding: &Finding) {
         self.buffer.clear();
         finding.write_json(time, &mut self.buffer);
-        let in_bulk = self.is_next_in_bulk();
+        let in_bulk = self.pace.is_next_in_bulk();
         self.writer(in_bulk).send(
             &self.node.connection.names.audit,
             None,
@@ -124,7 +88,7 @@ impl<P> Output<P> {
     pub fn rejection(&mut self, rejection: &Rejection) {
         self.buffer.clear();
         rejection.write_json(Time::now(), &mut self.buffer);
-        let in_bulk = self.is_next_in_bulk();
+        let in_bulk = self.pace.is_next_in_bulk();
         self.writer(in_bulk).send(&self.node.connection.names.rejected, None, None, &self.buffer, &self.receipt);
     }
 
