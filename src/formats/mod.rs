@@ -169,6 +169,7 @@ impl Decoder {
         if matches!(self.adapter, Adapter::Native) && record.read(plan, input.value)? {
             let mut draft = Draft::new();
             record.fill(&mut draft, input.headers);
+            let input = Input { timestamp: record.time.or(input.timestamp), ..input };
             self.checker.finish(&draft, Body::of(input, record.is_damaged(), &self.adapter), out);
             return Ok(());
         }

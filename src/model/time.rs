@@ -45,6 +45,15 @@ impl Time {
         Some(self).filter(|time| *time != Self::NEVER)
     }
 
+    /// The nearest time that has a date.
+    pub fn within_calendar(self) -> Self {
+        Self(self.nearest_timestamp().as_microsecond())
+    }
+
+    fn nearest_timestamp(self) -> Timestamp {
+        Timestamp::from_microsecond(self.0).unwrap_or(if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX })
+    }
+
     /// Reads a count since 1970. Seconds reach 1e11 only in the year 5138, so its size gives its unit.
     pub fn from_epoch(count: f64) -> Option<Self> {
         let micros = match count {
@@ -136,10 +145,11 @@ impl FromStr for Time {
     }
 }
 
-/// The spelling of nearly every producer. jiff's parser, which knows many more, takes five times the instructions.
+/// The spelling of nearly every producer. jiff's parser, which knows many more, is much slower.
 fn in_utc(text: &[u8]) -> Option<Time> {
     const EPOCH: Date = Date::constant(1970, 1, 1);
     let (start, rest) = text.split_first_chunk::<19>()?;
+    // This leaves each digit's value, and zero for each separator that is right. The second pattern has the most for each.
     let digits: [u8; 19] = std::array::from_fn(|at| start[at] ^ b"0000-00-00T00:00:00"[at]);
     let fits = |all, (digit, most): (&u8, &u8)| all & (*digit <= most - b'0');
     let fraction = match rest.strip_suffix(b"Z").or_else(|| rest.strip_suffix(b"+00:00"))? {
@@ -160,8 +170,7 @@ fn in_utc(text: &[u8]) -> Option<Time> {
 
 impl fmt::Display for Time {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let nearest = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
-        Timestamp::from_microsecond(self.0).unwrap_or(nearest).fmt(out)
+        self.nearest_timestamp().fmt(out)
     }
 }
 

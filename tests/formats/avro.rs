@@ -5,6 +5,7 @@ use apache_avro::{Codec, DeflateSettings, Schema, Writer};
 use proptest::prelude::*;
 use runbound::formats::Input;
 use runbound::model::FindingKind::UnknownField;
+use runbound::model::Time;
 use serde_json::{Value, json};
 
 use crate::redaction::{assert_no_secret, secret};
@@ -92,6 +93,23 @@ fn a_newer_writer_may_add_reorder_rename_and_retype_fields() {
         let outcome = source_of(&schema, "native").bytes(prefixed(7, &datum(&schema, value)));
         assert_eq!((outcome.only()["run_id"].as_str(), outcome.finding_kinds()), (Some("42"), vec![UnknownField]));
         assert_eq!(outcome.time(), time);
+    }
+}
+
+#[test]
+fn a_typed_time_wins_over_the_record_s_and_stays_within_the_calendar() {
+    let micros = json!({"type": "long", "logicalType": "timestamp-micros"});
+    let schema = record("End", json!([["type", "string"], ["run_id", "string"], ["time", ["null", micros]]]));
+    for (time, expected) in [
+        (json!(null), "1970-01-01T00:00:07Z"),
+        (json!(1), "1970-01-01T00:00:00.000001Z"),
+        (json!(i64::MAX), "9999-12-3"),
+    ] {
+        let value = prefixed(7, &datum(&schema, json!({"type": "run.failed", "run_id": "r1", "time": time})));
+        let input = Input { value: &value, headers: &[], timestamp: Some(Time::from_millis(7000)) };
+        let outcome = source_of(&schema, "native").read(input);
+        assert!(outcome.time().starts_with(expected), "{}", outcome.time());
+        assert!(outcome.events[0].time.is_some_and(|time| time != Time::NEVER));
     }
 }
 

@@ -82,22 +82,6 @@ impl Json {
         if value.into().is_finite() { self.plain(value) } else { self.string(&value.to_string()) }
     }
 
-    fn time(&mut self, micros: i64) {
-        self.plain(format_args!("\"{}\"", Time::from_micros(micros)));
-    }
-
-    /// For a time that is only to be read back. Returns whether it wrote a count, which is quicker.
-    pub fn epoch(&mut self, micros: i64) -> bool {
-        // From 1973 to 2255, a count's size tells its unit and an `f64` holds it exactly.
-        let is_count = (100_000_000_000_000..1 << 53).contains(&micros);
-        if is_count {
-            self.integer(micros)
-        } else {
-            self.time(micros)
-        }
-        is_count
-    }
-
     fn binary(&mut self, bytes: &[u8]) {
         match str::from_utf8(bytes) {
             Ok(text) => self.string(text),
@@ -199,7 +183,7 @@ impl<'a> Cursor<'a> {
                 json.string(&Uuid::from_slice(self.bytes(*size)?).map_err(|_| Malformed::Invalid)?.to_string());
             }
             Node::Decimal { size, scale } => json.decimal(self.bytes(*size)?, *scale),
-            Node::Time(to_micros) => json.time(to_micros(self.long()?)),
+            Node::Time(to_micros) => json.plain(format_args!("\"{}\"", Time::from_micros(to_micros(self.long()?)))),
             Node::Enum(symbols) => json.string(self.choice(symbols)?),
             Node::Array(item) => self.write_blocks(*item, false, json, depth)?,
             Node::Map(value) => self.write_blocks(*value, true, json, depth)?,

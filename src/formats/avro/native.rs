@@ -8,13 +8,15 @@ use super::datum::{Cursor, Json, Malformed};
 use super::plan::{Member, Node, Plan};
 use crate::formats::draft::{Draft, Raw};
 use crate::formats::{native, secrets};
-use crate::model::Field;
+use crate::model::{Field, Time};
 
 /// The members that are not null. Strings stay where they are, and only the rest becomes JSON.
 #[derive(Default)]
 pub struct Record<'a> {
     entries: SmallVec<Entry<'a>, 24>,
     json: Json,
+    /// Its `time`, if the schema gives that as a timestamp.
+    pub time: Option<Time>,
 }
 
 struct Entry<'a> {
@@ -26,8 +28,6 @@ struct Entry<'a> {
 enum Piece<'a> {
     Text(&'a str),
     Json(Range<usize>),
-    /// A time as a count, which reads the same as a number or as text, and quicker as text.
-    Epoch(Range<usize>),
 }
 
 impl<'a> Record<'a> {
@@ -45,6 +45,9 @@ impl<'a> Record<'a> {
                 Node::Null => {}
                 Node::Record(members) if member.field == Some(Field::data) && !in_data => {
                     self.gather(members, true, cursor)?;
+                }
+                Node::Time(to_micros) if member.field == Some(Field::time) && !in_data => {
+                    self.time = Some(Time::from_micros(to_micros(cursor.long()?)).within_calendar());
                 }
                 node => {
                     let value = self.piece(member, node, cursor)?;
@@ -64,20 +67,13 @@ impl<'a> Record<'a> {
             return Ok(Piece::Text(text));
         }
         *cursor = before;
-        let start = self.json.text.len();
-        match node {
-            // Only to be reported as unknown, for which no more than its name is needed.
-            Node::Long if member.field.is_none() => return cursor.long().map(|_| Piece::Text("")),
-            Node::Time(to_micros) if member.field.is_some_and(Field::is_time) => {
-                if self.json.epoch(to_micros(cursor.long()?)) {
-                    return Ok(Piece::Epoch(start..self.json.text.len()));
-                }
-            }
-            _ => {
-                self.json.text.reserve(128);
-                cursor.write(node, &mut self.json, 0)?;
-            }
+        if matches!(node, Node::Long) && member.field.is_none() {
+            // It is only reported as unknown, for which its name is enough.
+            return cursor.long().map(|_| Piece::Text(""));
         }
+        let start = self.json.text.len();
+        self.json.text.reserve(128);
+        cursor.write(node, &mut self.json, 0)?;
         Ok(Piece::Json(start..self.json.text.len()))
     }
 
@@ -90,7 +86,6 @@ impl<'a> Record<'a> {
         for Entry { member, in_data, value } in &self.entries {
             let raw @ (Raw::Text(text) | Raw::Json(text)) = match value {
                 Piece::Text(text) => Raw::Text(text),
-                Piece::Epoch(range) => Raw::Text(&self.json.text[range.clone()]),
                 Piece::Json(range) => Raw::Json(&self.json.text[range.clone()]),
             };
             match member.field {
