@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 use crate::formats::{Input, unquote};
 use crate::model::Time;
 
-/// How the names of its members start.
-const STARTS: [&[u8; 3]; 11] =
-    [b"top", b"par", b"off", b"tst", b"ts\"", b"tim", b"bro", b"hea", b"key", b"pay", b"val"];
+/// Those of [`Dump`]'s members.
+const NAMES: [&str; 11] =
+    ["broker", "headers", "key", "offset", "partition", "payload", "timestamp", "topic", "ts", "tstype", "value"];
 
 /// Any other member makes it an event that merely has a `payload` or `headers`.
 #[derive(Deserialize)]
@@ -41,8 +41,7 @@ impl<'a> Dump<'a> {
     pub fn recognise(record: &'a [u8]) -> Option<Self> {
         // Nearly every event is told from a dump by its first name.
         let first = record.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
-        let first: &[u8; 3] = first.first_chunk()?;
-        if !STARTS.contains(&first) && !first.contains(&b'\\') {
+        if !NAMES.iter().any(|name| first.starts_with(name.as_bytes())) && !first.first_chunk::<3>()?.contains(&b'\\') {
             return None;
         }
         ["\"headers\"", "\"payload\""].iter().find_map(|telltale| memchr::memmem::find(record, telltale.as_bytes()))?;
@@ -64,5 +63,21 @@ impl<'a> Dump<'a> {
         let value = unquote(json).unwrap_or(Cow::Borrowed(json));
         let timestamp = self.ts.filter(|millis| *millis > 0).map(Time::from_millis);
         read(Input { value: value.as_bytes(), headers: &headers, timestamp })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dump_is_recognised_whichever_member_comes_first() {
+        let error = serde_json::from_str::<Dump>(r#"{"other":1}"#).err().unwrap().to_string();
+        let members: Vec<_> = error.split('`').skip(3).step_by(2).collect();
+        assert_eq!(members.len(), NAMES.len(), "{error}");
+        for first in members {
+            let rest = if first == "headers" { r#""offset":1"# } else { r#""headers":{}"# };
+            assert!(Dump::recognise(format!(r#"{{"{first}":1,{rest}}}"#).as_bytes()).is_some(), "{first}");
+        }
     }
 }
