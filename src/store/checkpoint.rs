@@ -46,7 +46,9 @@ impl Checkpoint {
     }
 
     pub fn open(self) -> Result<Snapshot> {
-        let mut encoded = zstd::decode_all(&*self.bytes).context("it does not decompress")?;
+        // Room that is never written costs no memory, and growing would copy it all.
+        let mut encoded = Vec::with_capacity(2 * self.bytes.len());
+        zstd::stream::copy_decode(&*self.bytes, &mut encoded).context("it does not decompress")?;
         drop(self.bytes);
         encoded.extend(ABSENT_SECTIONS);
         let snapshot: Snapshot = postcard::from_bytes(&encoded).context("it does not decode")?;

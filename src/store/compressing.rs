@@ -7,7 +7,7 @@ use zstd::bulk::Compressor;
 const FRAME_BYTES: usize = 256 * 1024;
 /// Hardly anything but a page of ended runs is written in so long a piece, and those are compressed already.
 const DENSE_PIECE_BYTES: usize = 2048;
-/// It looks at one byte in a thousand.
+/// So low that zstd hardly searches for matches.
 const COPYING_LEVEL: i32 = -1000;
 
 /// Gives zstd frames, one after another.

@@ -79,7 +79,7 @@ impl StateFolder {
         }
         with_database(&path, |database| {
             let manifest = decode_versioned(&database.get(MANIFEST_KEY)?.context("it has no manifest")?)?;
-            let mut bytes = Vec::new();
+            let mut bytes = Vec::with_capacity(database.size_on_disk()? as usize);
             for page in database.range(..MANIFEST_KEY).values() {
                 bytes.extend_from_slice(&page?);
             }
