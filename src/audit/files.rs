@@ -102,5 +102,7 @@ pub fn replay_files(
     if let Some(until) = until {
         player.cluster.advance(until, player.report);
     }
+    // Freeing millions of rows one by one would hold up the exit.
+    std::thread::spawn(move || drop(player.cluster));
     Ok(())
 }

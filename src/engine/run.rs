@@ -14,7 +14,7 @@ use super::gate::Dealings;
 use super::grant_list::GrantList;
 use super::grants::Grant;
 use super::limits::MAX_PACKED_ITEMS;
-use super::table::{Key, Rest, Row};
+use super::table::{Key, Keys, Rest, Row};
 use super::terms::{Steps, Terms};
 use crate::model::{Finding, FindingKind, Text, Time};
 
@@ -102,8 +102,8 @@ impl Row for Run {
         &self.id
     }
 
-    fn keys(&self) -> Vec<Key> {
-        let mut keys = Vec::with_capacity(8);
+    fn keys(&self) -> Keys {
+        let mut keys = Keys::new();
         keys.extend(self.actors().map(|actor| Key::actor(actor)));
         if let Some(terms) = &self.terms {
             keys.extend(terms.shared.roles.iter().flatten().map(|role| Key::role(role)));

@@ -16,7 +16,7 @@ use self::references::{Lineage, Reference};
 use super::changes::Hit;
 use super::context::{Context, World};
 use super::limits::MAX_PACKED_ITEMS;
-use super::table::{Key, Rest, Row};
+use super::table::{Key, Keys, Rest, Row};
 use crate::model::{FamilyNews, Grounds, RunNews, Text, Time};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -137,8 +137,8 @@ impl Row for Family {
         &self.name
     }
 
-    fn keys(&self) -> Vec<Key> {
-        let mut keys: Vec<Key> = self.lineages().filter_map(|each| each.owner.as_deref()).map(Key::actor).collect();
+    fn keys(&self) -> Keys {
+        let mut keys: Keys = self.lineages().filter_map(|each| each.owner.as_deref()).map(Key::actor).collect();
         keys.dedup();
         keys
     }

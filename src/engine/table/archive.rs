@@ -12,13 +12,14 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::model::{Time, encode};
 
-const PAGE_BYTES: usize = 32 * 1024;
+/// Larger pages compress better, and a late event costs the unpacking of one.
+pub const PAGE_BYTES: usize = 64 * 1024;
 /// Pages share blocks of this size, since the allocator would round each one up by as much as a quarter.
 const BLOCK_BYTES: usize = 256 * 1024;
 const CACHED_PAGES: usize = 8;
 
 thread_local! {
-    // Level 1 takes 60% of the time, but each ended run then costs five bytes more.
+    // Level 1 is quicker, but each ended run then costs several bytes more.
     static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(3).expect("level 3 exists"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }

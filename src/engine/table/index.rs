@@ -1,6 +1,5 @@
 //! Finds the rows that an identity change may touch, without a scan.
 
-use std::collections::hash_map::Entry;
 use std::hint::black_box;
 
 use foldhash::HashMap;
@@ -12,11 +11,13 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 /// Up to this many slots, a sorted list is smaller than a bitmap and costs fewer cache misses.
 const FEW: usize = 256;
 /// Changes are made this many at a time, so that their cache misses overlap.
-const BATCH: usize = 128;
+const BATCH: usize = 64;
 
 /// The hash of a name. A collision only costs a look: rules compare the names themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(u64);
+
+pub type Keys = SmallVec<Key, 8>;
 
 macro_rules! kinds {
     ($($kind:ident = $seed:literal),*) => {
@@ -28,17 +29,13 @@ macro_rules! kinds {
 
 kinds!(actor = 1, role = 2, policy = 3, authorization = 4, provider = 5, incident = 6);
 
-/// Most keys, such as an actor's, have a few slots, which then need no allocation.
-#[derive(Clone)]
-enum Slots {
-    Few(SmallVec<u32, 4>),
-    Many(RoaringBitmap),
-}
-
+/// A key is in one of the two maps at most.
 #[derive(Clone, Default)]
 pub struct Index {
-    by_key: HashMap<Key, Slots>,
-    /// In order, each with whether it adds the slot.
+    /// Most keys, such as an actor's, have a few slots, which then need no allocation.
+    few: HashMap<Key, SmallVec<u32, 4>>,
+    many: HashMap<Key, RoaringBitmap>,
+    /// Changes to `few`, in order, each with whether it adds the slot.
     waiting: Vec<(Key, u32, bool)>,
 }
 
@@ -52,69 +49,64 @@ impl Index {
     }
 
     fn change(&mut self, key: Key, slot: u32, adds: bool) {
-        self.waiting.push((key, slot, adds));
-        if self.waiting.len() == BATCH {
-            self.settle();
+        if !self.change_many(key, slot, adds) {
+            self.waiting.push((key, slot, adds));
+            if self.waiting.len() == BATCH {
+                self.settle();
+            }
         }
     }
 
     fn settle(&mut self) {
         let mut waiting = std::mem::take(&mut self.waiting);
-        for (key, ..) in &waiting {
-            if let Some(Slots::Few(few)) = self.by_key.get(key) {
-                black_box(few.last().copied());
-            }
-        }
+        let lists: SmallVec<&[u32], BATCH> =
+            waiting.iter().filter_map(|(key, ..)| Some(&**self.few.get(key)?)).collect();
+        lists.into_iter().for_each(|list| _ = black_box(list.last().copied()));
         for (key, slot, adds) in waiting.drain(..) {
-            if adds { self.add_now(key, slot) } else { self.remove_now(key, slot) }
+            if !self.change_many(key, slot, adds) {
+                self.change_few(key, slot, adds);
+            }
         }
         self.waiting = waiting;
     }
 
-    fn add_now(&mut self, key: Key, slot: u32) {
-        let slots = self.by_key.entry(key).or_insert(Slots::Few(SmallVec::new()));
-        match slots {
-            Slots::Few(few) => match few.binary_search(&slot) {
-                Ok(_) => {}
-                Err(place) if few.len() < FEW => few.insert(place, slot),
-                Err(_) => *slots = Slots::Many(few.iter().copied().chain([slot]).collect()),
-            },
-            Slots::Many(many) => drop(many.insert(slot)),
+    /// Returns whether the key was there.
+    fn change_many(&mut self, key: Key, slot: u32, adds: bool) -> bool {
+        let Some(many) = self.many.get_mut(&key) else { return false };
+        if adds {
+            many.insert(slot);
+        } else if many.remove(slot) && many.is_empty() {
+            self.many.remove(&key);
         }
+        true
     }
 
-    fn remove_now(&mut self, key: Key, slot: u32) {
-        let Entry::Occupied(mut entry) = self.by_key.entry(key) else { return };
-        let is_empty = match entry.get_mut() {
-            Slots::Few(few) => {
-                if let Ok(place) = few.binary_search(&slot) {
-                    few.remove(place);
-                }
-                few.is_empty()
-            }
-            Slots::Many(many) => many.remove(slot) && many.is_empty(),
-        };
-        if is_empty {
-            entry.remove();
+    fn change_few(&mut self, key: Key, slot: u32, adds: bool) {
+        let few = self.few.entry(key).or_default();
+        match few.binary_search(&slot) {
+            Err(place) if adds => few.insert(place, slot),
+            Ok(place) if !adds => _ = few.remove(place),
+            _ => {}
+        }
+        if few.len() > FEW {
+            self.many.insert(key, few.drain(..).collect());
+        }
+        if few.is_empty() {
+            self.few.remove(&key);
         }
     }
 
     pub fn contains(&mut self, key: Key, slot: u32) -> bool {
         self.settle();
-        self.by_key.get(&key).is_some_and(|slots| match slots {
-            Slots::Few(few) => few.binary_search(&slot).is_ok(),
-            Slots::Many(many) => many.contains(slot),
-        })
+        self.many.get(&key).is_some_and(|many| many.contains(slot))
+            || self.few.get(&key).is_some_and(|few| few.binary_search(&slot).is_ok())
     }
 
     /// In ascending order, the same on every instance.
     pub fn slots(&mut self, key: Key) -> Vec<u32> {
         self.settle();
-        match self.by_key.get(&key) {
-            Some(Slots::Few(few)) => few.to_vec(),
-            Some(Slots::Many(many)) => many.iter().collect(),
-            None => Vec::new(),
-        }
+        let many = self.many.get(&key).into_iter().flatten();
+        many.chain(self.few.get(&key).into_iter().flatten().copied()).collect()
     }
 }
 
@@ -142,7 +134,7 @@ mod tests {
                 assert!(!looks || index.slots(key).iter().eq(&set));
             }
             set.into_iter().for_each(|slot| index.remove(key, slot));
-            assert!(index.slots(key).is_empty() && index.by_key.is_empty());
+            assert!(index.slots(key).is_empty() && index.few.is_empty() && index.many.is_empty());
         }
     }
 }

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::archive::{Address, Archive};
-pub use self::index::{Index, Key};
+pub use self::index::{Index, Key, Keys};
 use self::timers::Timers;
 use crate::model::{Span, Text, Time};
 
@@ -33,7 +33,7 @@ const BULKY_LINGER: Span = Span::seconds(60);
 pub trait Row: Clone + Serialize + DeserializeOwned {
     fn id(&self) -> &Text;
     /// The keys under which it is in the index while it is active.
-    fn keys(&self) -> Vec<Key>;
+    fn keys(&self) -> Keys;
     /// Whether packing and unpacking it for each event would cost far more than the event.
     fn is_bulky(&self) -> bool;
     /// Reads a little of each part that an event will need.
@@ -149,8 +149,9 @@ impl<R: Row> Table<R> {
 
     /// Brings rows into the cache. One at a time each costs five misses in a row; here the misses of a step overlap.
     pub fn preload<'a>(&self, ids: impl Iterator<Item = &'a Text>) {
-        let likely_slot = |id: &Text| self.by_id.find(xxh3_64(id.as_bytes()), |_| true).copied();
-        let slots: SmallVec<u32, LOOKAHEAD> = ids.filter_map(likely_slot).collect();
+        let hashes: SmallVec<u64, LOOKAHEAD> = ids.map(|id| xxh3_64(id.as_bytes())).collect();
+        let likely_slot = |hash: u64| self.by_id.find(hash, |_| true).copied();
+        let slots: SmallVec<u32, LOOKAHEAD> = hashes.into_iter().filter_map(likely_slot).collect();
         let unpacked = |slot: u32| match &self.rows.slots[slot as usize].content {
             Content::Unpacked(row, _) => Some(&**row),
             _ => None,

@@ -1,5 +1,7 @@
 use super::*;
 
+const ROW_BYTES: usize = archive::PAGE_BYTES / 32;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Note {
     id: Text,
@@ -11,8 +13,8 @@ impl Row for Note {
         &self.id
     }
 
-    fn keys(&self) -> Vec<Key> {
-        vec![Key::actor(&self.text)]
+    fn keys(&self) -> Keys {
+        Keys::from([Key::actor(&self.text)])
     }
 
     fn is_bulky(&self) -> bool {
@@ -38,7 +40,7 @@ fn put(table: &mut Table<Note>, id: &str, text: &str, rest: Rest, now: Time) -> 
 /// Enough finished rows to seal several pages.
 fn fill(table: &mut Table<Note>, prefix: &str, now: Time) {
     for number in 0..100 {
-        put(table, &format!("{prefix}{number}"), &prefix.repeat(1000), Rest::Done, now);
+        put(table, &format!("{prefix}{number}"), &prefix.repeat(ROW_BYTES), Rest::Done, now);
     }
 }
 
@@ -58,8 +60,8 @@ fn encoded(table: &Table<Note>) -> Vec<u8> {
 fn finished_rows_are_compressed_and_can_be_read_and_brought_back() {
     let mut table = empty();
     fill(&mut table, "a", at(0));
-    assert!(encoded(&table).len() < 100 * 1000 / 4);
-    assert!((0..100).all(|number| text(&table, &format!("a{number}")) == Some("a".repeat(1000))));
+    assert!(encoded(&table).len() < 100 * ROW_BYTES / 4);
+    assert!((0..100).all(|number| text(&table, &format!("a{number}")) == Some("a".repeat(ROW_BYTES))));
 
     let slot = table.find("a3").unwrap();
     assert!(is_packed(&table, slot));
@@ -165,6 +167,6 @@ fn a_table_and_its_snapshot_go_their_own_ways() {
     put(&mut table, "r", "after", Rest::Active, at(1));
     fill(&mut table, "a", at(1));
     fill(&mut copy, "b", at(1));
-    assert_eq!((text(&table, "a0"), text(&copy, "b0")), (Some("a".repeat(1000)), Some("b".repeat(1000))));
+    assert_eq!((text(&table, "a0"), text(&copy, "b0")), (Some("a".repeat(ROW_BYTES)), Some("b".repeat(ROW_BYTES))));
     assert_eq!(text(&copy, "r").unwrap(), "before");
 }
