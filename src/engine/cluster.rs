@@ -1,7 +1,6 @@
 //! All shards in one process, with no journal between them: for events from files, and for trying other rules.
 
 use std::collections::VecDeque;
-use std::iter::repeat_n;
 
 use super::context::{Effects, Notice};
 use super::driver::Driver;
@@ -77,12 +76,16 @@ impl Cluster {
 
     fn deliver(&mut self, entry: Entry, effects: &mut dyn Effects) {
         let router = &mut Router { effects, mail: &mut self.mail };
-        let shards = entry.shards(self.shards.len() as u32);
-        for (entry, shard) in repeat_n(entry, shards.len()).zip(shards) {
+        let mut shards = entry.shards(self.shards.len() as u32);
+        let mut apply = |shard: u32, entry| {
             let driver = &mut self.shards[shard as usize];
             driver.begin(self.events);
             driver.apply(self.clock, None, entry, router);
-        }
+        };
+        // `repeat_n` would say this more briefly, but its copying shows in a replay's profile.
+        let last = shards.next_back().expect("some shard sees every entry");
+        shards.for_each(|shard| apply(shard, entry.clone()));
+        apply(last, entry);
         router.deliver_mail(&mut self.shards);
     }
 

@@ -42,6 +42,10 @@ impl Snapshot {
     pub fn running_hash(&self) -> [u8; 32] {
         self.progress.running_hash
     }
+
+    pub fn runs(&self) -> usize {
+        self.engine.runs.len()
+    }
 }
 
 impl From<Snapshot> for Driver {

@@ -34,7 +34,7 @@ pub struct Engine {
 pub struct EngineState {
     world: World,
     desk: Desk,
-    runs: Rows<Run>,
+    pub(super) runs: Rows<Run>,
     families: Rows<Family>,
     /// The earliest checkpoints end before this.
     controls: Option<Controls>,

@@ -98,7 +98,7 @@ impl Service {
             let feed = Feed::new(self.dispatch.clone(), self.metrics.clone());
             let (restored, worker) = shards::Worker::new(node.clone(), snapshots.clone(), feed)?;
             self.spawn("shards", Phase::Stopping, move || worker.run())?;
-            workers.push(restored);
+            workers.push(restore::WorkerInlet::new(restored));
         }
         // About half of a restore is spent waiting for Kafka.
         for _ in 0..(2 * cores).min(node.shards.len()) {

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use super::checkpoints;
@@ -27,15 +28,28 @@ pub struct Restored {
     pub journal_end: u64,
 }
 
+/// The way to one worker.
+pub struct WorkerInlet {
+    sender: Sender<Restored>,
+    /// Its checkpoints are opened one at a time, since each is in memory twice meanwhile.
+    opening: Mutex<()>,
+}
+
+impl WorkerInlet {
+    pub fn new(sender: Sender<Restored>) -> Arc<Self> {
+        Arc::new(Self { sender, opening: Mutex::new(()) })
+    }
+}
+
 pub struct Restorer {
     node: Arc<Node>,
     member: Arc<Member>,
     gained: Gained,
-    workers: Vec<Sender<Restored>>,
+    workers: Vec<Arc<WorkerInlet>>,
 }
 
 impl Restorer {
-    pub fn new(node: Arc<Node>, member: Arc<Member>, gained: Gained, workers: Vec<Sender<Restored>>) -> Self {
+    pub fn new(node: Arc<Node>, member: Arc<Member>, gained: Gained, workers: Vec<Arc<WorkerInlet>>) -> Self {
         Self { node, member, gained, workers }
     }
 
@@ -48,7 +62,7 @@ impl Restorer {
                 continue;
             }
             match self.restore(&reader, shard, tenure) {
-                Ok(restored) => drop(self.workers[shard as usize % self.workers.len()].send(restored)),
+                Ok(restored) => drop(self.worker_for(shard).sender.send(restored)),
                 Err(error) if error.is::<UnreadableRecord>() => {
                     error!(shard, "the shard is stopped: {error:#}");
                     *cell.state.lock() = ShardState::Stopped;
@@ -62,6 +76,10 @@ impl Restorer {
                 }
             }
         }
+    }
+
+    fn worker_for(&self, shard: u32) -> &WorkerInlet {
+        &self.workers[shard as usize % self.workers.len()]
     }
 
     fn restore(&self, reader: &Reader, shard: u32, tenure: u64) -> Result<Restored> {
@@ -84,7 +102,7 @@ impl Restorer {
                 let stored = checkpoints::fetch((&**node).into(), reader, shard, u64::MAX, |_, checkpoint| {
                     // A deposed owner may have written it late.
                     ensure!(checkpoint.manifest.next_offset >= bounds.earliest, "the journal is trimmed beyond it");
-                    load(checkpoint)
+                    self.load(checkpoint)
                 })?;
                 (if stored.is_some() { "kafka" } else { "journal" }, stored)
             }
@@ -128,7 +146,7 @@ impl Restorer {
                 (checkpointed.max(journal.earliest)..=journal.end).contains(&manifest.next_offset),
                 "it is out of date"
             );
-            load(checkpoint)
+            self.load(checkpoint)
         };
         folder.read(shard).and_then(|found| found.map(usable).transpose()).unwrap_or_else(|error| {
             info!(shard, "the checkpoint on disk is discarded: {error:#}");
@@ -136,9 +154,10 @@ impl Restorer {
             None
         })
     }
-}
 
-fn load(checkpoint: Checkpoint) -> Result<(Driver, u64)> {
-    let bytes = checkpoint.bytes.len() as u64;
-    Ok((checkpoint.open()?.into(), bytes))
+    fn load(&self, checkpoint: Checkpoint) -> Result<(Driver, u64)> {
+        let _alone = self.worker_for(checkpoint.manifest.shard).opening.lock();
+        let bytes = checkpoint.bytes.len() as u64;
+        Ok((checkpoint.open()?.into(), bytes))
+    }
 }

@@ -10,6 +10,8 @@ use crate::model::{TopicId, encode};
 const CHECKPOINT_VERSION: u8 = 1;
 /// A snapshot grows by `Option`s at its end. One that was written before them reads a zero, which is `None`, for each.
 const ABSENT_SECTIONS: [u8; 8] = [0; 8];
+/// Buffers start large. Room that is never written costs no memory, while growing leaves a copy behind.
+const AMPLE_BYTES_PER_RUN: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -31,7 +33,10 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn of(snapshot: &Snapshot, journal: TopicId, shard: u32) -> Result<Self> {
-        let bytes = postcard::serialize_with_flavor(snapshot, Compressing::new()?)?;
+        let bytes = postcard::serialize_with_flavor(
+            snapshot,
+            Compressing::with_capacity(snapshot.runs() * AMPLE_BYTES_PER_RUN)?,
+        )?;
         let (next_offset, running_hash) = (snapshot.next_offset(), snapshot.running_hash());
         Ok(Self {
             manifest: Manifest { journal, shard, next_offset, running_hash, digest: blake3::hash(&bytes).into() },
@@ -46,7 +51,6 @@ impl Checkpoint {
     }
 
     pub fn open(self) -> Result<Snapshot> {
-        // Room that is never written costs no memory, and growing would copy it all.
         let mut encoded = Vec::with_capacity(2 * self.bytes.len());
         zstd::stream::copy_decode(&*self.bytes, &mut encoded).context("it does not decompress")?;
         drop(self.bytes);

@@ -19,8 +19,8 @@ pub struct Compressing {
 }
 
 impl Compressing {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { zstd: Compressor::new(1)?, frame: Vec::new(), dense_bytes: 0, done: Vec::new() })
+    pub fn with_capacity(bytes: usize) -> io::Result<Self> {
+        Ok(Self { zstd: Compressor::new(1)?, frame: Vec::new(), dense_bytes: 0, done: Vec::with_capacity(bytes) })
     }
 
     #[cold]
@@ -73,7 +73,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let pages: Vec<ByteBuf> = (0..200).map(|_| ByteBuf::from([(); 5000].map(|()| random.u8(..)))).collect();
         let value = (vec!["a row"; 200_000], pages, vec![7_u8; 600_000]);
-        let compressed = postcard::serialize_with_flavor(&value, Compressing::new().unwrap()).unwrap();
+        let compressed = postcard::serialize_with_flavor(&value, Compressing::with_capacity(0).unwrap()).unwrap();
         let mut plain = Vec::new();
         encode(&value, &mut plain);
         assert!(zstd::decode_all(&*compressed).unwrap() == plain);

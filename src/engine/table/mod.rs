@@ -112,6 +112,10 @@ impl<R: Row> From<Rows<R>> for Table<R> {
 }
 
 impl<R> Rows<R> {
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+
     fn hash(&self, slot: u32) -> u64 {
         u64::from_le_bytes(self.slots[slot as usize].hash)
     }
