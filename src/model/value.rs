@@ -35,11 +35,6 @@ impl Field {
         (self as usize) < Self::ATTRIBUTE_COUNT
     }
 
-    pub fn is_time(self) -> bool {
-        use Field::*;
-        matches!(self, time | recordedtime | expires_at | task_expires_at | authorization_expires_at)
-    }
-
     /// The other name that it may come under.
     pub fn alias(self) -> Option<Self> {
         match self {

@@ -10,7 +10,7 @@ use crate::model::{TopicId, encode};
 const CHECKPOINT_VERSION: u8 = 1;
 /// A snapshot grows by `Option`s at its end. One that was written before them reads a zero, which is `None`, for each.
 const ABSENT_SECTIONS: [u8; 8] = [0; 8];
-/// Buffers start large. Room that is never written costs no memory, while growing leaves a copy behind.
+/// Buffers start large. Room that is never written does not become resident, while growing leaves a copy behind.
 const AMPLE_BYTES_PER_RUN: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,10 +12,10 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::model::{Time, encode};
 
-/// Larger pages compress better, and a late event costs the unpacking of one.
-pub const PAGE_BYTES: usize = 64 * 1024;
+/// Part of the engine's version: it decides when slots are freed, and so the order of timers that fall due together.
+const PAGE_BYTES: usize = 32 * 1024;
 /// Pages share blocks of this size, since the allocator would round each one up by as much as a quarter.
-const BLOCK_BYTES: usize = 256 * 1024;
+const BLOCK_BYTES: usize = 1024 * 1024;
 const CACHED_PAGES: usize = 8;
 
 thread_local! {

@@ -1,6 +1,6 @@
 use super::*;
 
-const ROW_BYTES: usize = archive::PAGE_BYTES / 32;
+const ROW_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Note {
@@ -81,7 +81,7 @@ fn an_expired_page_frees_its_slots_but_not_a_row_that_has_moved_on() {
     assert_eq!(["a0", "a1", "a2", "b99"].map(|id| text(&table, id).is_some()), [false, true, true, true]);
 
     let freed = 200 - table.len();
-    assert!(freed > 60, "{freed}");
+    assert_eq!(freed, 97, "with another size of page, an old journal replays in another order");
     (0..freed).for_each(|number| _ = put(&mut table, &format!("c{number}"), "", Rest::Active, at(20)));
     assert_eq!(table.rows.slots.len(), 200);
 }

@@ -41,7 +41,8 @@ impl<'a> Dump<'a> {
     pub fn recognise(record: &'a [u8]) -> Option<Self> {
         // Nearly every event is told from a dump by its first name.
         let first = record.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
-        if !NAMES.iter().any(|name| first.starts_with(name.as_bytes())) && !first.first_chunk::<3>()?.contains(&b'\\') {
+        let (name, end) = first.split_at(first.iter().position(|byte| matches!(byte, b'"' | b'\\'))?);
+        if end[0] == b'"' && !NAMES.iter().any(|known| known.as_bytes() == name) {
             return None;
         }
         ["\"headers\"", "\"payload\""].iter().find_map(|telltale| memchr::memmem::find(record, telltale.as_bytes()))?;
@@ -75,7 +76,7 @@ mod tests {
         let error = serde_json::from_str::<Dump>(r#"{"other":1}"#).err().unwrap().to_string();
         let members: Vec<_> = error.split('`').skip(3).step_by(2).collect();
         assert_eq!(members.len(), NAMES.len(), "{error}");
-        for first in members {
+        for first in members.into_iter().chain([r"pay\u006coad"]) {
             let rest = if first == "headers" { r#""offset":1"# } else { r#""headers":{}"# };
             assert!(Dump::recognise(format!(r#"{{"{first}":1,{rest}}}"#).as_bytes()).is_some(), "{first}");
         }
