@@ -1,6 +1,7 @@
 //! The identity changes that a shard remembers, for runs that it hears of only afterwards (A1, A6).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -178,7 +179,7 @@ type Place = (Key, Time, u64);
 struct Shelf {
     by_key: BTreeMap<Place, Arc<Change>>,
     /// Holds are not in here: they go with their release.
-    by_arrival: BTreeSet<(Time, Place)>,
+    by_arrival: BinaryHeap<Reverse<(Time, Place)>>,
 }
 
 impl Shelf {
@@ -196,10 +197,10 @@ impl Shelf {
     }
 
     fn forget(&mut self, expired: impl Fn(Time) -> bool) {
-        while let Some(&(arrival, place)) = self.by_arrival.first()
+        while let Some(&Reverse((arrival, place))) = self.by_arrival.peek()
             && expired(arrival)
         {
-            self.by_arrival.pop_first();
+            self.by_arrival.pop();
             if let Some(change) = self.by_key.remove(&place) {
                 for hold in self.released_by(&change) {
                     hold.places().for_each(|place| drop(self.by_key.remove(&place)));
@@ -226,7 +227,7 @@ impl Changes {
         for place in change.places() {
             shelf.by_key.insert(place, change.clone());
             if !change.what.is_hold() {
-                shelf.by_arrival.insert((change.cause.arrival, place));
+                shelf.by_arrival.push(Reverse((change.cause.arrival, place)));
             }
         }
         let affected = if change.what.key().is_some() { vec![change] } else { shelf.released_by(&change) };
@@ -262,7 +263,7 @@ impl Changes {
             [(&mut self.passing, rules.change_retention), (&mut self.lasting, rules.hold_retention)]
         {
             let expired = |arrival| clock.is_due(clock.after(arrival, retention));
-            if shelf.by_arrival.first().is_some_and(|(arrival, _)| expired(*arrival)) {
+            if shelf.by_arrival.peek().is_some_and(|Reverse((arrival, _))| expired(*arrival)) {
                 Arc::make_mut(shelf).forget(expired);
             }
         }
