@@ -60,6 +60,10 @@ impl Run {
 
     fn judge_whole(&mut self, cx: &mut Context) {
         let limit = self.enforce_limits(cx);
+        // Before its grants are judged: what it inherited may have been lifted while it was untied.
+        if self.parent().is_some_and(|parent| parent.tie != Tie::Detached) && !self.is_tied() && self.is_live() {
+            self.announce_to_parent(cx);
+        }
         let losses = self.losses(&cx.world.rules);
         for place in self.grants.live_places() {
             self.judge_grant(place, &losses, cx);
@@ -71,8 +75,6 @@ impl Run {
             .min(self.judge_actions(&losses, cx));
         if !self.is_live() {
             self.leave_parent(cx);
-        } else if !self.is_tied() && self.parent().is_some_and(|parent| parent.tie != Tie::Detached) {
-            self.announce_to_parent(cx);
         }
     }
 
