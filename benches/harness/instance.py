@@ -33,7 +33,11 @@ roles = ["orchestrator", "identity", "broker"]
 
 def create_topics(brokers: str, partitions: int, *names: str) -> None:
     admin = AdminClient({"bootstrap.servers": brokers, "log_level": 3})
-    for created in admin.create_topics([NewTopic(name, partitions, 1) for name in names]).values():
+    # The kernel zeroes a read-ahead window of each new index file, which for 256 partitions takes the broker seconds.
+    small_indexes = {"segment.index.bytes": str(256 * 1024)}
+    for created in admin.create_topics(
+        [NewTopic(name, partitions, 1, config=small_indexes) for name in names]
+    ).values():
         created.result()
 
 

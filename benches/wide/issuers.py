@@ -236,7 +236,8 @@ async def webhook_keys(lab: Lab, runs: list[str]) -> AsyncIterator[Issued]:
 
     with Server(("127.0.0.1", 0), Receiver) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        settings: dict[str, object] = {"url": f"http://127.0.0.1:{server.server_port}/", "secret_file": "webhook"}
+        # This receiver outruns the default `rate`, which would be all that is timed.
+        settings = {"url": f"http://127.0.0.1:{server.server_port}/", "secret_file": "webhook", "rate": 1_000_000}
         try:
             yield Issued(keys(runs), settings, {"webhook": f"whsec_{secrets.token_hex(22)}"}, working, "delivered")
         finally:
