@@ -56,6 +56,12 @@ struct Footing {
     awaits_parent: bool,
 }
 
+impl Parent {
+    fn lacks_listing(&self) -> bool {
+        self.tie != Tie::Detached && self.listed.is_none()
+    }
+}
+
 /// The child's side.
 impl Run {
     pub fn parent(&self) -> Option<&Parent> {
@@ -123,10 +129,17 @@ impl Run {
         let (child, time) = (self.id.clone(), self.started_at());
         let parent = self.parent_mut().expect("it has one");
         cx.tell_run(&parent.run_id, RunNews::ChildStarted { child, time, tie: parent.tie });
-        if parent.tie != Tie::Detached && parent.listed.is_none() {
+        if parent.lacks_listing() {
             (parent.listed, parent.heard) = (Some(cx.now()), false);
             cx.desk.tied_children += 1;
             cx.desk.ping(&cx.world.clock, cx.effects);
+        }
+    }
+
+    /// For a child that left its parent's list at an end that has since been undone.
+    pub fn rejoin_parent(&mut self, cx: &mut Context) {
+        if self.parent().is_some_and(Parent::lacks_listing) && self.is_live() {
+            self.announce_to_parent(cx);
         }
     }
 

@@ -11,7 +11,7 @@ use super::revocations::Closure;
 use super::run::Run;
 use super::table::Rest;
 use super::terms::permits;
-use crate::model::{Cause, FindingKind, Grounds, Loss, Reason, Rules, Tie, Time, Timer};
+use crate::model::{Cause, FindingKind, Grounds, Loss, Reason, Rules, Time, Timer};
 
 /// How much an event may have changed. Grants that are due are always judged.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,9 +61,7 @@ impl Run {
     fn judge_whole(&mut self, cx: &mut Context) {
         let limit = self.enforce_limits(cx);
         // Before its grants are judged: what it inherited may have been lifted while it was untied.
-        if self.parent().is_some_and(|parent| parent.tie != Tie::Detached) && !self.is_tied() && self.is_live() {
-            self.announce_to_parent(cx);
-        }
+        self.rejoin_parent(cx);
         let losses = self.losses(&cx.world.rules);
         for place in self.grants.live_places() {
             self.judge_grant(place, &losses, cx);

@@ -1,9 +1,9 @@
 //! Questions about topics, and the few changes that runbound makes to its own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaErrorCode;
@@ -14,10 +14,13 @@ use super::native::{Polled, PolledConsumer, TopicInfo, describe_topics, topic_id
 use crate::model::Time;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Admin {
     connection: Connection,
     consumer: PolledConsumer,
+    /// How long an answer is awaited.
+    patience: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,27 +37,42 @@ pub struct TopicSpec {
 }
 
 impl Admin {
+    /// For a command, which fails if it gets no answer, and so waits out a broker's pause.
     pub fn new(connection: &Connection) -> Result<Self> {
+        Self::with_patience(connection, PATIENCE)
+    }
+
+    /// For a caller that asks again by itself, and must not be held up by one dead broker.
+    pub fn impatient(connection: &Connection) -> Result<Self> {
+        Self::with_patience(connection, TIMEOUT)
+    }
+
+    fn with_patience(connection: &Connection, patience: Duration) -> Result<Self> {
         // A committed reader's end is the start of the oldest open transaction, and would hide all that is behind it.
         let fixed = [("isolation.level", "read_uncommitted"), ("allow.auto.create.topics", "false")];
         let consumer = PolledConsumer::new(connection.client(&[], &fixed, Logger::default())?);
-        Ok(Self { connection: connection.clone(), consumer })
+        Ok(Self { connection: connection.clone(), consumer, patience })
     }
 
     /// Each topic's description, or the brokers' reason for giving none.
     pub fn describe(&self, topics: &[&str]) -> Result<BTreeMap<String, Result<TopicInfo, String>>> {
-        let described = if self.connection.embedded {
-            self.describe_embedded()
-        } else {
-            describe_topics(self.consumer.client.client(), topics, TIMEOUT)
-        };
-        // Its errors and log lines queue up until it is polled.
-        while !matches!(self.consumer.poll(Duration::ZERO), Polled::Nothing) {}
-        described.map_err(|error| {
-            let cause = Some(std::mem::take(&mut *self.consumer.client.context().last_error.lock()))
-                .filter(|cause| !cause.is_empty());
-            anyhow!("cannot reach Kafka at {}: {}", self.connection.brokers, cause.unwrap_or_else(|| error.to_string()))
-        })
+        let began = Instant::now();
+        loop {
+            let described = if self.connection.embedded {
+                self.describe_embedded()
+            } else {
+                describe_topics(self.consumer.client.client(), topics, TIMEOUT)
+            };
+            // Its errors and log lines queue up until it is polled.
+            while !matches!(self.consumer.poll(Duration::ZERO), Polled::Nothing) {}
+            let Err(error) = described else { return described };
+            let cause = std::mem::take(&mut *self.consumer.client.context().last_error.lock());
+            // Only silence is waited out. A wrong address or password is told at once.
+            if !cause.is_empty() || !(TIMEOUT..self.patience).contains(&began.elapsed()) {
+                let cause = if cause.is_empty() { error.to_string() } else { cause };
+                bail!("cannot reach Kafka at {}: {cause}", self.connection.brokers);
+            }
+        }
     }
 
     /// The embedded broker has no controller to describe topics, and never re-creates one.
@@ -77,7 +95,8 @@ impl Admin {
             for (topic, partition) in partitions {
                 asked.add_partition_offset(topic, *partition as i32, which)?;
             }
-            let answered = self.consumer.client.offsets_for_times(asked, TIMEOUT).context("cannot list offsets")?;
+            let answered =
+                self.consumer.client.offsets_for_times(asked, self.patience).context("cannot list offsets")?;
             Ok(answered.elements().iter().map(|each| each.error().ok().map(|()| each.offset())).collect())
         };
         let first = list();
@@ -87,7 +106,7 @@ impl Admin {
         // librdkafka would go on asking the leaders that it has cached, dead or not, for up to 15 minutes.
         let topics: BTreeSet<_> = partitions.iter().map(|(topic, _)| *topic).collect();
         let is_refreshed =
-            topics.into_iter().all(|topic| self.consumer.client.fetch_metadata(Some(topic), TIMEOUT).is_ok());
+            topics.into_iter().all(|topic| self.consumer.client.fetch_metadata(Some(topic), self.patience).is_ok());
         if is_refreshed { list() } else { first }
     }
 

@@ -65,7 +65,7 @@ impl Service {
             topics::create_embedded(broker, &connection, &settings)?;
         }
         let folder = (!embedded).then(|| StateFolder::open(&settings.state_dir)).transpose()?;
-        let admin = Admin::new(&connection)?;
+        let admin = Admin::impatient(&connection)?;
         let (metrics, node, failure, threads) = Default::default();
         let service = Arc::new(Self { metrics, connection, dispatch, node, failure, threads });
         service.metrics.start_at_zero(settings.providers.keys());

@@ -149,3 +149,25 @@ fn a_damaged_source_partition_holds_up_no_other_and_is_read_whole_once_it_is_men
     commands.await_revocations(60);
     instance.await_ready();
 }
+
+#[test]
+#[ignore = "slow"]
+fn a_command_waits_out_a_brokers_pause() {
+    let cluster = Cluster::start(TempDir::new().unwrap(), 1, "", "", &[]);
+    let deployment = Deployment::on(cluster.kafka(), "");
+    let mut instance = deployment.start("a");
+    deployment.send(LIFECYCLE, [started("run"), completed("run")]);
+    deployment.send(GRANTS, [granted("run")]);
+    let mut commands = deployment.tail("commands");
+    commands.await_revocations(1);
+    assert!(instance.stop().success());
+
+    cluster.signal(0, "STOP");
+    let replayed = std::thread::scope(|scope| {
+        let replay = scope.spawn(|| deployment.audit(&["replay"]));
+        sleep(Duration::from_secs(7));
+        cluster.signal(0, "CONT");
+        replay.join().unwrap()
+    });
+    assert_eq!(replayed.exits(0).by_id(), commands.by_id);
+}

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use parking_lot::{Mutex, MutexGuard};
 use tempfile::TempDir;
 
-use crate::support::{Kafka, eventually};
+use crate::support::{Kafka, eventually, send_signal};
 
 pub struct Cluster {
     pub folder: TempDir,
@@ -79,11 +79,14 @@ impl Cluster {
         Kafka::at(&self.addresses.join(","))
     }
 
+    pub fn signal(&self, broker: usize, signal: &str) {
+        send_signal(self.brokers[broker].as_ref().unwrap(), signal);
+    }
+
     /// Sends the signal, and waits for the broker to end.
     pub fn end(&mut self, broker: usize, signal: &str) {
-        let mut process = self.brokers[broker].take().unwrap();
-        assert!(Command::new("kill").args(["-s", signal, &process.id().to_string()]).status().unwrap().success());
-        process.wait().unwrap();
+        self.signal(broker, signal);
+        self.brokers[broker].take().unwrap().wait().unwrap();
     }
 
     /// Starts the brokers that are down, and waits until every replica has caught up.

@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use super::eventually;
 
+pub fn send_signal(process: &Child, name: &str) {
+    assert!(Command::new("kill").args(["-s", name, &process.id().to_string()]).status().unwrap().success());
+}
+
 pub struct Instance {
     process: Child,
     log: PathBuf,
@@ -71,7 +75,7 @@ impl Instance {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("kill").args(["-s", name, &self.process.id().to_string()]).status().unwrap().success());
+        send_signal(&self.process, name);
     }
 
     pub fn stop(&mut self) -> ExitStatus {

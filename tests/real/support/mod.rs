@@ -17,7 +17,7 @@ use tempfile::TempDir;
 pub use self::api::{Api, ROLES, request, token};
 pub use self::browser::Page;
 pub use self::command::{Ran, runbound};
-pub use self::instance::Instance;
+pub use self::instance::{Instance, send_signal};
 pub use self::kafka::{Kafka, Tail, wait};
 
 pub const LIFECYCLE: &str = "lifecycle";
