@@ -110,7 +110,7 @@ impl Effects for Pairing<'_> {
                     Entry::Operation {
                         action: Operation::Resume { .. } | Operation::Enforce | Operation::Retry(_),
                         ..
-                    }
+                    } | Entry::EngineVersion(_)
                 );
             }
             _ => {}

@@ -20,6 +20,9 @@ pub(super) const PRODUCER_GUARANTEES: &[(&str, &str)] = &[
     ("enable.gapless.guarantee", "true"),
     ("message.timeout.ms", "0"),
     ("acks", "all"),
+    // A broker takes any sequence from a producer that it does not know. If it refuses one request and, having become
+    // the leader meanwhile, takes the next, librdkafka reports both as written.
+    ("max.in.flight.requests.per.connection", "1"),
     // Java's partitioner, so that consumers can tell where a run's commands are.
     ("partitioner", "murmur2_random"),
     ("allow.auto.create.topics", "false"),
@@ -53,7 +56,6 @@ const RESERVED: &[&str] = &[
     "auto.commit.enable",
     "retries",
     "max.in.flight",
-    "max.in.flight.requests.per.connection",
     "message.send.max.retries",
     "test.mock.num.brokers",
 ];

@@ -121,12 +121,8 @@ impl Writer {
     /// write a record twice or after a later one, so it is not for the journal.
     pub fn bulk(connection: &Connection, on_failure: impl Fn(anyhow::Error) + Send + Sync + 'static) -> Result<Self> {
         // While a batch is due and the last is unacknowledged, librdkafka's idempotent producer spins.
-        let one_at_a_time = [
-            ("enable.idempotence", "false"),
-            ("enable.gapless.guarantee", "false"),
-            ("max.in.flight.requests.per.connection", "1"),
-        ];
-        Self::with("20", &[PRODUCER_GUARANTEES, &one_at_a_time].concat(), connection, on_failure)
+        let plain = [("enable.idempotence", "false"), ("enable.gapless.guarantee", "false")];
+        Self::with("20", &[PRODUCER_GUARANTEES, &plain].concat(), connection, on_failure)
     }
 
     fn with(
@@ -202,9 +198,44 @@ impl Writer {
 
 #[cfg(test)]
 mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
     use super::*;
     use crate::config::KafkaSettings;
-    use crate::kafka::EmbeddedBroker;
+    use crate::kafka::{Admin, EmbeddedBroker, Reader};
+
+    #[test]
+    fn a_first_record_is_not_lost_when_its_partition_gets_a_leader_just_before_the_second() {
+        let broker = MockCluster::new(1).unwrap();
+        broker.create_topic("journal", 2, 1).unwrap();
+        let settings = KafkaSettings { brokers: broker.bootstrap_servers(), ..Default::default() };
+        let connection = Connection::new(&settings).unwrap();
+        let writer = Writer::new(&connection, drop).unwrap();
+        let write = |partition, value: &str| {
+            let (receipt, pending) = Receipt::new();
+            writer.send("journal", Some(partition), None, value.as_bytes(), &receipt);
+            pending
+        };
+        write(1, "makes the connection").blocking_recv().unwrap();
+
+        broker.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
+        broker.broker_round_trip_time(1, Duration::from_millis(300)).unwrap();
+        let first = write(0, "first");
+        thread::sleep(Duration::from_millis(100));
+        for pending in [first, write(0, "second")] {
+            pending.blocking_recv().unwrap();
+        }
+        broker.broker_round_trip_time(1, Duration::ZERO).unwrap();
+
+        let (end, mut written) = (Admin::new(&connection).unwrap().end_of("journal", 0).unwrap(), Vec::new());
+        let keep = |_, value: &[u8]| {
+            written.push(String::from_utf8(value.to_vec())?);
+            Ok(())
+        };
+        Reader::new(&connection, "tests").unwrap().scan("journal", 0, 0..end, keep).unwrap();
+        assert_eq!(written, ["first", "second"]);
+    }
 
     #[test]
     fn nothing_is_written_after_a_record_that_was_refused() {
