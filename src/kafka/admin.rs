@@ -133,10 +133,15 @@ impl Admin {
         answer.map(found).with_context(|| unavailable(topic, partition))
     }
 
+    /// How many there are. The question must name a topic, which need not exist.
+    pub fn brokers(&self, topic: &str) -> Result<usize> {
+        Ok(self.consumer.client.fetch_metadata(Some(topic), TIMEOUT)?.brokers().len().max(1))
+    }
+
     /// Replicates each three times where the cluster allows. One that already exists is left as it is.
     pub fn create(&self, topics: &[TopicSpec]) -> Result<()> {
         let Some(first) = topics.first() else { return Ok(()) };
-        let replicas = self.consumer.client.fetch_metadata(Some(&first.name), TIMEOUT)?.brokers().len().clamp(1, 3);
+        let replicas = self.brokers(&first.name)?.min(3);
         if replicas == 2 {
             tracing::warn!("only two brokers answer, so runbound's topics get two replicas and can lose records");
         }

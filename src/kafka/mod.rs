@@ -11,5 +11,5 @@ pub use admin::{Admin, Bounds, TopicSpec};
 pub use connection::{Connection, Names};
 pub use group::{Commit, Member};
 pub use native::{EmbeddedBroker, Polled, ReadError, Received, TopicInfo, exit_at_once};
-pub use reader::Reader;
+pub use reader::{GATHERING_TIME, Reader};
 pub use writer::{Delivery, Pending, Receipt, Writer};

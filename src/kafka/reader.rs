@@ -13,25 +13,35 @@ use super::native::{Polled, PolledConsumer, Received};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const METADATA_PATIENCE: Duration = Duration::from_millis(500);
+pub const GATHERING_TIME: Duration = Duration::from_millis(2);
+/// A broker answers a gathering fetch at once if it has this much.
+const GATHERING_BYTES: usize = 64 * 1024;
 
 pub struct Reader(PolledConsumer);
 
 impl Reader {
     /// For one stretch after another. It never joins `group`, which only holds its commits.
     pub fn new(connection: &Connection, group: &str) -> Result<Self> {
-        Self::waiting("20", connection, group)
+        Self::waiting(Duration::from_millis(20), 1, connection, group)
     }
 
     /// For partitions that seldom change, where most fetches of a quiet day come back empty.
     pub fn following(connection: &Connection, group: &str) -> Result<Self> {
-        Self::waiting("100", connection, group)
+        Self::waiting(Duration::from_millis(100), 1, connection, group)
     }
 
-    fn waiting(millis: &str, connection: &Connection, group: &str) -> Result<Self> {
+    /// For partitions where records come one by one, and so often that a fetch for each would tax the brokers.
+    pub fn gathering(connection: &Connection, group: &str) -> Result<Self> {
+        Self::waiting(GATHERING_TIME, GATHERING_BYTES, connection, group)
+    }
+
+    fn waiting(longest: Duration, for_bytes: usize, connection: &Connection, group: &str) -> Result<Self> {
+        let (millis, bytes) = (longest.as_millis().to_string(), for_bytes.to_string());
         let tuning = [
-            // A real broker answers as soon as a record comes, but a partition that is added waits out the fetch in
+            // A real broker answers as soon as it has enough, but a partition that is added waits out the fetch in
             // flight. The embedded one always waits.
-            ("fetch.wait.max.ms", if connection.embedded { "5" } else { millis }),
+            ("fetch.wait.max.ms", if connection.embedded { "5" } else { &millis }),
+            ("fetch.min.bytes", &bytes),
             // A small prefetch queue, refilled promptly. It also bounds a fetch, and so how far one partition gets ahead.
             ("queued.max.messages.kbytes", "2048"),
             ("fetch.queue.backoff.ms", "3"),

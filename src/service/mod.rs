@@ -23,6 +23,7 @@ mod output;
 mod ownership;
 mod pace;
 mod restore;
+mod rhythm;
 mod shards;
 mod sources;
 mod survey;

@@ -7,12 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::cursors::CursorStore;
 use super::intake::{Cursor, Intake, Outlet, Survey};
 use super::node::{Node, Phase};
 use super::output::Output;
+use super::rhythm::Rhythm;
 use super::survey::Surveys;
 use crate::formats::{Input, Unavailable};
 use crate::kafka::{Polled, ReadError, Reader};
@@ -20,8 +21,8 @@ use crate::model::{Entry, Finding, Rejection, Time};
 use crate::telemetry::Throttle;
 
 const TICK: Duration = Duration::from_millis(25);
-/// In a backlog few large records clear it sooner than many small ones, which cost the broker dear.
-const BACKLOG_TICK: Duration = Duration::from_millis(100);
+/// How long entries gather in a backlog, or if they stop nothing. Many small records cost the broker dear.
+const BATCH_TIME: Duration = Duration::from_millis(100);
 /// The pause between two fetches of a backlog is not its end.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(15);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ type Cursors = Vec<(usize, u32, Cursor)>;
 pub struct SourceReader {
     node: Arc<Node>,
     reader: Reader,
+    rhythm: Rhythm,
     intake: Intake,
     store: CursorStore,
     output: Output<Cursors>,
@@ -43,6 +45,7 @@ pub struct SourceReader {
     /// Positions that the reader may still show, and that mean nothing in a re-created topic.
     closed_at: BTreeMap<(usize, u32), u64>,
     rebalances: u64,
+    flushed_at: Instant,
     sealed_at: Instant,
     trouble: Throttle,
 }
@@ -74,6 +77,8 @@ impl SourceReader {
     pub fn new(node: Arc<Node>, surveys: Surveys) -> Result<Self> {
         Ok(Self {
             reader: Reader::following(&node.connection, &node.connection.names.intake_group)?,
+            // The count only tunes, so a start does not fail for want of it.
+            rhythm: Rhythm::new(node.admin.brokers(&node.connection.names.journal).unwrap_or(1)),
             intake: Intake::new(&node.settings.sources, &node.settings.avro, node.shard_count())?,
             store: CursorStore::new(node.clone()),
             output: Output::new(node.clone()),
@@ -81,6 +86,7 @@ impl SourceReader {
             opening: BTreeMap::new(),
             closed_at: BTreeMap::new(),
             rebalances: 0,
+            flushed_at: Instant::now(),
             sealed_at: Instant::now(),
             trouble: Throttle::new(),
             node,
@@ -102,10 +108,11 @@ impl SourceReader {
                 backlog_until = Instant::now() + BACKLOG_PAUSE;
             }
             let in_backlog = Instant::now() < backlog_until;
-            if ticked.elapsed() >= if in_backlog { BACKLOG_TICK } else { TICK } || !self.opening.is_empty() {
+            if ticked.elapsed() >= if in_backlog { BATCH_TIME } else { TICK } || !self.opening.is_empty() {
                 self.tick()?;
                 ticked = Instant::now();
-            } else if !in_backlog {
+            }
+            if !in_backlog {
                 self.intake.flush_pressing(&mut self.output);
             }
         }
@@ -118,7 +125,7 @@ impl SourceReader {
     /// Reads what is ready, up to a stride. Returns whether that was all.
     fn read(&mut self, mut timeout: Duration) -> Result<bool> {
         self.output.begin_input(false);
-        for _ in 0..STRIDE {
+        for count in 0..STRIDE {
             let error = match self.reader.poll(std::mem::take(&mut timeout)) {
                 Polled::Record(record) => {
                     let input =
@@ -131,11 +138,15 @@ impl SourceReader {
                     }
                     continue;
                 }
-                Polled::Nothing => return Ok(true),
+                Polled::Nothing => {
+                    self.rhythm.note_read(count);
+                    return Ok(true);
+                }
                 Polled::Broken(error) => error,
             };
             self.recover(&error)?;
         }
+        self.rhythm.note_backlog();
         Ok(false)
     }
 
@@ -150,6 +161,22 @@ impl SourceReader {
                 self.reopen(source, partition)?;
             }
         }
+        Ok(())
+    }
+
+    /// librdkafka's way of fetching is fixed when a client is made.
+    fn replace_reader(&mut self) -> Result<()> {
+        let (connection, gathers) = (&self.node.connection, self.rhythm.is_gathering);
+        let new = if gathers { Reader::gathering } else { Reader::following };
+        let new = new(connection, &connection.names.intake_group)?;
+        for (source, partition, _) in self.intake.cursors().collect::<Cursors>() {
+            self.reopen(source, partition)?;
+        }
+        let old = std::mem::replace(&mut self.reader, new);
+        // Closing it waits for the brokers.
+        thread::spawn(move || drop(old));
+        self.surveys.hurry();
+        info!(gathers, "changed how the sources are fetched");
         Ok(())
     }
 
@@ -196,14 +223,22 @@ impl SourceReader {
             self.follow_ownership()?;
         }
         self.retry_held()?;
-        if self.intake.awaits_records() {
+        let (has_marks, commits) = (self.intake.awaits_records(), self.sealed_at.elapsed() >= COMMIT_INTERVAL);
+        if has_marks {
             self.skip_markers();
         }
-        self.intake.flush(&mut self.output);
-        if self.sealed_at.elapsed() >= COMMIT_INTERVAL {
-            self.sealed_at = Instant::now();
+        // A cursor may be committed only if all before it has been sent.
+        if has_marks || commits || self.flushed_at.elapsed() >= BATCH_TIME {
+            self.flushed_at = Instant::now();
+            self.intake.flush(&mut self.output);
+        }
+        if commits {
+            let stretch = std::mem::replace(&mut self.sealed_at, Instant::now()).elapsed();
             self.output.seal(self.intake.cursors().collect());
             self.measure();
+            if self.rhythm.changes_after(stretch) {
+                self.replace_reader()?;
+            }
         }
         if let Some(cursors) = self.output.settled() {
             self.commit(&cursors, false);

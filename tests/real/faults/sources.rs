@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseProducer, BaseRecord, FutureRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
@@ -117,7 +117,7 @@ fn assert_gap(stopped: bool, destroy: impl FnOnce(&Trial), detail: &str) {
     } else {
         instance.signal("STOP");
         // The answer to a fetch that is under way would be waiting for it when it wakes.
-        sleep(Duration::from_millis(500));
+        sleep(Duration::from_secs(2));
     }
     trial.send(FRAGILE, [started("unseen")]);
     destroy(&trial);
@@ -288,4 +288,32 @@ fn records_over_the_limits_are_refused_within_a_memory_cap() {
     for (data, (_, cause)) in rejections.iter().zip(refused) {
         assert!(data["cause"].as_str().unwrap().contains(cause), "{data}");
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn nothing_is_lost_or_read_twice_when_a_trickle_begins_and_ends_the_gathering_of_records() {
+    let deployment = Deployment::new("");
+    let (instance, mut runs) = (deployment.start("a"), 0);
+    let mut trickle = |pause, until: &str| {
+        eventually(until, || {
+            for _ in 0..50 {
+                runs += 1;
+                let run = format!("run-{runs}");
+                for (source, event) in
+                    [(LIFECYCLE, started(&run)), (GRANTS, granted(&run)), (LIFECYCLE, completed(&run))]
+                {
+                    let (topic, value) = (deployment.topic(source), event.to_string());
+                    deployment.kafka.producer.send_result(FutureRecord::<(), _>::to(&topic).payload(&value)).unwrap();
+                    sleep(pause);
+                }
+            }
+            instance.log().contains(until).then_some(())
+        });
+    };
+    trickle(Duration::from_micros(500), r#""gathers":true"#);
+    trickle(Duration::from_millis(20), r#""gathers":false"#);
+    assert_eq!(deployment.tail("commands").await_revocations(runs).len(), runs);
+    instance.await_metric("runbound_source_events_total", 3.0 * runs as f64);
+    assert_eq!(instance.metric("runbound_source_gap"), 0.0);
 }
