@@ -142,6 +142,7 @@ fn a_pause_holds_calls_for_what_was_sent_and_a_retry_or_a_waiver_ends_the_wait()
     ops("revoke --run r --why leaked").exits(0);
     ops("revoke --actor user-1 --why leaked --yes").exits(0);
     await_calls(2);
+    instance.await_metric("runbound_provider_retries{provider=\"p\"}", 2.0);
 
     // A refusal is attempted again after about five seconds.
     ops("pause --provider p --why maintenance").exits(0);
@@ -152,6 +153,7 @@ fn a_pause_holds_calls_for_what_was_sent_and_a_retry_or_a_waiver_ends_the_wait()
     await_calls(calls + 2);
 
     // And then after about ten.
+    instance.await_metric("runbound_provider_retries{provider=\"p\"}", 2.0);
     is_mended.store(true, SeqCst);
     assert!(ops("retry --provider p --why mended --yes").exits(0).out.contains("2 grants would be retried"));
     let began = Instant::now();

@@ -29,10 +29,13 @@ fn a_request_on_kafka_is_answered_on_the_command_topic_as_is_one_over_http() {
     let over_http = instance.api().ask(&request("run", "http", json!({"actor_id": "user-2"})));
     deployment.send(GRANTS, [request("run", "kafka", json!({"type": "access.requested"}))]);
 
-    let decisions = deployment.tail("commands").await_of("access.decided", 2);
+    let mut commands = deployment.tail("commands");
+    // A call that timed out and was made again has two.
+    let on_kafka = eventually("both decisions", || {
+        let decisions = Some(commands.await_of("access.decided", 2)).filter(|all| all.contains(&over_http))?;
+        decisions.into_iter().find(|decision| decision["request_id"] == "kafka")
+    });
     assert_eq!(over_http["reason"], "actor_mismatch");
-    assert!(decisions.contains(&over_http));
-    let on_kafka = decisions.iter().find(|decision| decision["request_id"] == "kafka").unwrap();
     assert_eq!((&on_kafka["allowed"], &on_kafka["not_after"]), (&json!(true), &json!(deadline)));
 }
 

@@ -62,12 +62,11 @@ fn assert_clean_and_documented(metrics: &str) {
 
 fn assert_every_query_finds_its_metrics() {
     let (dashboard, alerts) = (shipped("ops/grafana/runbound.json"), shipped("ops/prometheus/alerts.yml"));
-    let scraped = eventually("a scrape", || {
-        Some(names_in(&prometheus("label/__name__/values", &[]).to_string())).filter(|names| !names.is_empty())
-    });
-    let missing: Vec<_> =
-        names_in(&format!("{dashboard}{alerts}")).into_iter().filter(|name| !scraped.contains(name)).collect();
-    assert!(missing.is_empty(), "{missing:?}");
+    for name in names_in(&format!("{dashboard}{alerts}")) {
+        eventually(&format!("a scrape with {name}"), || {
+            names_in(&prometheus("label/__name__/values", &[]).to_string()).contains(&name).then_some(())
+        });
+    }
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
     for target in
         dashboard["panels"].as_array().unwrap().iter().filter_map(|panel| panel["targets"].as_array()).flatten()

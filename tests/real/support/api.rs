@@ -1,5 +1,7 @@
 //! A client of runbound's HTTP API.
 
+use std::time::{Duration, Instant};
+
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
@@ -59,8 +61,11 @@ impl Api {
         (response.status().as_u16(), response.json().unwrap())
     }
 
+    /// An answer that ran out of time to catch up may be stale, so it is asked for once more. A quick one must not be.
     pub fn get(&self, path: &str) -> (u16, Value) {
-        self.send(self.client.get(format!("{}{path}", self.url)))
+        let (get, began) = (|| self.send(self.client.get(format!("{}{path}", self.url))), Instant::now());
+        let answer = get();
+        if began.elapsed() < Duration::from_millis(500) { answer } else { get() }
     }
 
     pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {

@@ -32,12 +32,12 @@ impl Instance {
         let process = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let mut instance = Self { process, log, url: String::new() };
         instance.url = eventually("runbound to listen", || {
-            assert!(instance.process.try_wait().unwrap().is_none(), "runbound exited");
-            let lines = instance.log();
+            // One that is meant to fail may have listened and exited since the last look.
+            let (has_exited, lines) = (instance.process.try_wait().unwrap().is_some(), instance.log());
             let mut entries = lines.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-            entries
-                .find(|entry| entry["message"] == "listening")
-                .map(|entry| entry["address"].as_str().unwrap().to_owned())
+            let listening = entries.find(|entry| entry["message"] == "listening");
+            assert!(listening.is_some() || !has_exited, "runbound exited");
+            listening.map(|entry| entry["address"].as_str().unwrap().to_owned())
         });
         instance
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{CLIENT_SECRET, Realm, User, accepted, must, text};
 
 impl Realm {
-    /// It also has the client `brief`, whose access tokens last 4 s.
+    /// It also has the client `brief`, whose access tokens last 8 s.
     pub fn single_use() -> &'static Self {
         static REALM: OnceLock<Realm> = OnceLock::new();
         REALM.get_or_init(|| {
@@ -17,7 +17,7 @@ impl Realm {
                 "revokeRefreshToken": true, "refreshTokenMaxReuse": 0,
                 "eventsEnabled": true, "enabledEventTypes": ["REFRESH_TOKEN", "REFRESH_TOKEN_ERROR"],
             })));
-            let attributes = json!({ "access.token.lifespan": "4", "allow.token.introspection.without.audience.check": "true" });
+            let attributes = json!({ "access.token.lifespan": "8", "allow.token.introspection.without.audience.check": "true" });
             let client = json!({ "clientId": "brief", "secret": CLIENT_SECRET, "directAccessGrantsEnabled": true, "attributes": attributes });
             must(realm.admin(Method::POST, "clients").json(&client));
             realm
