@@ -46,15 +46,23 @@ impl Reader {
             ("queued.max.messages.kbytes", "2048"),
             ("fetch.queue.backoff.ms", "3"),
             ("fetch.error.backoff.ms", "50"),
+            // A leader that is cut off from its cluster goes on answering, with no records and no error.
+            ("topic.metadata.refresh.interval.ms", "10000"),
+            ("metadata.max.age.ms", "900000"),
         ];
         let fixed = [CONSUMER_GUARANTEES, &[("group.id", group), ("isolation.level", "read_committed")]].concat();
         connection.client(&tuning, &fixed, Logger::default()).map(PolledConsumer::new).map(Self)
     }
 
+    /// Succeeds once it has reached a broker and logged in.
+    pub fn look_up(&self, topic: &str) -> Result<()> {
+        Ok(self.0.client.fetch_metadata(Some(topic), METADATA_PATIENCE).map(drop)?)
+    }
+
     pub fn add(&self, topic: &str, partition: u32, offset: u64) -> Result<()> {
         if self.0.client.assignment()?.elements_for_topic(topic).is_empty() {
             // Left alone, librdkafka looks for a new topic's leaders only once a second. It still does if this fails.
-            let _ = self.0.client.fetch_metadata(Some(topic), METADATA_PATIENCE);
+            let _ = self.look_up(topic);
         }
         let mut added = TopicPartitionList::new();
         added.add_partition_offset(topic, partition as i32, Offset::Offset(offset as i64))?;
@@ -152,8 +160,10 @@ impl Reader {
         committed(&self.0.client, partitions)
     }
 
-    /// A commit that fails only means that more is read again after a restart.
+    /// While a commit is unanswered, librdkafka starts no partition that is added. So a reader that commits should not read.
     pub fn commit(&self, commits: &[(&str, u32, Commit)], wait: bool) -> Result<()> {
+        // The answers to earlier commits queue up until it is polled.
+        self.poll(Duration::ZERO);
         commit(&self.0.client, commits, if wait { CommitMode::Sync } else { CommitMode::Async })
     }
 }

@@ -1,5 +1,6 @@
 //! Sends records, and says when they are safe.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::thread;
@@ -75,7 +76,7 @@ struct Reports {
 }
 
 impl Reports {
-    fn fail(&self, tally: &Tally, topic: &str, error: &KafkaError) {
+    fn fail(&self, tally: &Tally, topic: &str, error: &dyn Display) {
         self.has_failed.store(true, Relaxed);
         tally.failed.store(true, Relaxed);
         (self.on_failure)(anyhow!("cannot write to {topic}: {error}"));
@@ -97,6 +98,8 @@ impl ProducerContext for Reports {
 
     fn delivery(&self, result: &DeliveryResult<'_>, tally: Arc<Tally>) {
         match result {
+            // No broker said so: librdkafka infers it from a later record, which can overtake on a change of leader.
+            Ok(record) if record.offset() < 0 => self.fail(&tally, record.topic(), &"a record was not acknowledged"),
             Ok(record) if tally.offset.load(Relaxed) < 0 => {
                 tally.offset.store(record.offset(), Relaxed);
                 tally.millis.store(record.timestamp().to_millis().unwrap_or(0), Relaxed);
@@ -205,13 +208,14 @@ mod tests {
     use crate::config::KafkaSettings;
     use crate::kafka::{Admin, EmbeddedBroker, Reader};
 
-    #[test]
-    fn a_first_record_is_not_lost_when_its_partition_gets_a_leader_just_before_the_second() {
+    /// Writes two records, of which the broker refuses the first attempt at the first. Returns whether both were
+    /// reported as written, and what the partition then holds.
+    fn write_as_a_leader_comes(guarantees: &[(&str, &str)]) -> (bool, Vec<String>) {
         let broker = MockCluster::new(1).unwrap();
         broker.create_topic("journal", 2, 1).unwrap();
         let settings = KafkaSettings { brokers: broker.bootstrap_servers(), ..Default::default() };
         let connection = Connection::new(&settings).unwrap();
-        let writer = Writer::new(&connection, drop).unwrap();
+        let writer = Writer::with("0", guarantees, &connection, drop).unwrap();
         let write = |partition, value: &str| {
             let (receipt, pending) = Receipt::new();
             writer.send("journal", Some(partition), None, value.as_bytes(), &receipt);
@@ -220,12 +224,10 @@ mod tests {
         write(1, "makes the connection").blocking_recv().unwrap();
 
         broker.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
-        broker.broker_round_trip_time(1, Duration::from_millis(300)).unwrap();
+        broker.broker_round_trip_time(1, Duration::from_millis(500)).unwrap();
         let first = write(0, "first");
         thread::sleep(Duration::from_millis(100));
-        for pending in [first, write(0, "second")] {
-            pending.blocking_recv().unwrap();
-        }
+        let reports = [first, write(0, "second")].map(|pending| pending.blocking_recv().is_ok());
         broker.broker_round_trip_time(1, Duration::ZERO).unwrap();
 
         let (end, mut written) = (Admin::new(&connection).unwrap().end_of("journal", 0).unwrap(), Vec::new());
@@ -234,7 +236,19 @@ mod tests {
             Ok(())
         };
         Reader::new(&connection, "tests").unwrap().scan("journal", 0, 0..end, keep).unwrap();
-        assert_eq!(written, ["first", "second"]);
+        (reports == [true; 2], written)
+    }
+
+    #[test]
+    fn a_first_record_is_not_lost_when_its_partition_gets_a_leader_just_before_the_second() {
+        assert_eq!(write_as_a_leader_comes(PRODUCER_GUARANTEES), (true, vec!["first".into(), "second".into()]));
+    }
+
+    #[test]
+    fn a_record_that_is_overtaken_all_the_same_is_not_reported_as_written() {
+        let overtaking = [PRODUCER_GUARANTEES, &[("max.in.flight.requests.per.connection", "5")]].concat();
+        let (is_reported, written) = write_as_a_leader_comes(&overtaking);
+        assert_eq!(is_reported, written.len() == 2, "{written:?}");
     }
 
     #[test]

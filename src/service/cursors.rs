@@ -39,18 +39,21 @@ struct Copy {
 
 pub struct CursorStore {
     node: Arc<Node>,
+    committer: Reader,
     copied: BTreeMap<(String, u32), (Instant, Cursor)>,
 }
 
 impl CursorStore {
-    pub fn new(node: Arc<Node>) -> Self {
-        Self { node, copied: BTreeMap::new() }
+    pub fn new(node: Arc<Node>) -> Result<Self> {
+        let committer = Reader::new(&node.connection, &node.connection.names.intake_group)?;
+        Ok(Self { node, committer, copied: BTreeMap::new() })
     }
 
     /// `None` for a partition that has never been read.
-    pub fn load(&self, reader: &Reader, partitions: &[(&str, u32)]) -> Result<Vec<Option<Cursor>>> {
+    pub fn load(&self, partitions: &[(&str, u32)]) -> Result<Vec<Option<Cursor>>> {
         let resume = |commit: Commit| Some(self.cursor(serde_json::from_str(&commit.metadata).ok()?, commit.offset));
-        let mut cursors: Vec<_> = reader.committed(partitions)?.into_iter().map(|commit| resume(commit?)).collect();
+        let mut cursors: Vec<_> =
+            self.committer.committed(partitions)?.into_iter().map(|commit| resume(commit?)).collect();
         if cursors.contains(&None) {
             let mut copies = self.read_copies()?;
             for (cursor, (topic, partition)) in cursors.iter_mut().zip(partitions) {
@@ -86,7 +89,7 @@ impl CursorStore {
     }
 
     /// The journal must have acknowledged everything before these. The last call waits for Kafka.
-    pub fn save(&mut self, reader: &Reader, cursors: &[(&str, u32, Cursor)], is_last: bool) {
+    pub fn save(&mut self, cursors: &[(&str, u32, Cursor)], is_last: bool) {
         let (receipt, pending) = Receipt::new();
         for &(topic, partition, cursor) in cursors {
             let is_due = |(at, copied): &(Instant, Cursor)| {
@@ -106,7 +109,8 @@ impl CursorStore {
             let metadata = serde_json::json!(self.binding(cursor)).to_string();
             (*topic, *partition, Commit { offset: cursor.next, metadata })
         });
-        if let Err(error) = reader.commit(&commits.collect::<Vec<_>>(), is_last) {
+        // A commit that fails only means that more is read again after a restart.
+        if let Err(error) = self.committer.commit(&commits.collect::<Vec<_>>(), is_last) {
             debug!("{error:#}");
         }
         if is_last {

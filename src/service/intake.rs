@@ -143,6 +143,10 @@ impl Intake {
             .flat_map(|(number, source)| source.held.iter().map(move |(partition, it)| (number, *partition, it.offset)))
     }
 
+    pub fn is_held(&self, source: usize, partition: u32) -> bool {
+        self.sources[source].held.contains_key(&partition)
+    }
+
     /// Once it succeeds, reading goes on after the held record.
     pub fn retry(&mut self, source: usize, partition: u32, outlet: &mut impl Outlet) -> Result<(), Unavailable> {
         let Some(held) = self.sources[source].held.remove(&partition) else { return Ok(()) };

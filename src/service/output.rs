@@ -112,14 +112,15 @@ impl<P> Output<P> {
         latest
     }
 
-    /// Waits for everything to be acknowledged.
-    pub fn finish(&mut self, progress: P) -> P {
+    /// Waits for everything to be acknowledged, and returns the progress unless the deadline came first.
+    pub fn finish(&mut self, progress: P, deadline: Option<Instant>) -> Option<P> {
         self.seal(progress);
-        loop {
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
             match self.settled() {
-                Some(last) if self.unsettled.is_empty() => return last,
+                Some(last) if self.unsettled.is_empty() => return Some(last),
                 _ => thread::sleep(Duration::from_millis(1)),
             }
         }
+        None
     }
 }

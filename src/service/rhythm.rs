@@ -3,9 +3,13 @@
 //! A fetch costs a broker as much for one record as for a hundred. When they trickle in, that is most of its work for
 //! runbound, and its garbage collection then delays revocations by far more than the gathering does.
 
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::kafka::GATHERING_TIME;
+use anyhow::Result;
+use tracing::info;
+
+use crate::kafka::{Connection, GATHERING_TIME, Reader};
 
 /// Gathering fetches at least this often from each broker, whether or not there are records.
 const GATHERED_PER_SECOND: f64 = 1.0 / GATHERING_TIME.as_secs_f64();
@@ -15,17 +19,26 @@ const QUIET_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Rhythm {
     brokers: f64,
-    pub is_gathering: bool,
+    is_gathering: bool,
     /// In the stretch that is being counted: how often a few records came, and whether very many did.
     handfuls: u32,
     had_backlog: bool,
     /// For how long the other way has been the better one.
     unsuited: Duration,
+    /// A client's way of fetching is fixed when it is made, which takes a while.
+    next_reader: Option<JoinHandle<Result<Reader>>>,
 }
 
 impl Rhythm {
     pub fn new(brokers: usize) -> Self {
-        Self { brokers: brokers as f64, is_gathering: false, handfuls: 0, had_backlog: false, unsuited: Duration::ZERO }
+        Self {
+            brokers: brokers as f64,
+            is_gathering: false,
+            handfuls: 0,
+            had_backlog: false,
+            unsuited: Duration::ZERO,
+            next_reader: None,
+        }
     }
 
     /// These were all that there was to read.
@@ -38,8 +51,28 @@ impl Rhythm {
         self.had_backlog = true;
     }
 
-    /// Ends a stretch of this length, and returns whether [`Self::is_gathering`] has changed.
-    pub fn changes_after(&mut self, stretch: Duration) -> bool {
+    /// Ends a stretch of this length. A reader that it returns has reached the brokers, and must replace the present one.
+    pub fn better_reader(&mut self, stretch: Duration, connection: &Connection) -> Option<Reader> {
+        if self.is_change_due(stretch) && self.next_reader.is_none() {
+            let (new, connection) =
+                (if self.is_gathering { Reader::following } else { Reader::gathering }, connection.clone());
+            self.next_reader = Some(thread::spawn(move || {
+                let reader = new(&connection, &connection.names.intake_group)?;
+                reader.look_up(&connection.names.journal).map(|()| reader)
+            }));
+        }
+        // After a failure the present reader goes on, and it is tried again.
+        let reader = self.next_reader.take_if(|making| making.is_finished())?.join().ok()?.ok()?;
+        self.change();
+        Some(reader)
+    }
+
+    fn change(&mut self) {
+        (self.is_gathering, self.unsuited) = (!self.is_gathering, Duration::ZERO);
+        info!(gathers = self.is_gathering, "changed how the sources are fetched");
+    }
+
+    fn is_change_due(&mut self, stretch: Duration) -> bool {
         let per_second = f64::from(std::mem::take(&mut self.handfuls)) / stretch.as_secs_f64();
         if std::mem::take(&mut self.had_backlog) {
             return false;
@@ -48,11 +81,7 @@ impl Rhythm {
         let (is_unsuited, patience) =
             if self.is_gathering { (share < 0.2, QUIET_PATIENCE) } else { (share > 1.0, BUSY_PATIENCE) };
         self.unsuited = if is_unsuited { self.unsuited + stretch } else { Duration::ZERO };
-        let changes = self.unsuited >= patience;
-        if changes {
-            (self.is_gathering, self.unsuited) = (!self.is_gathering, Duration::ZERO);
-        }
-        changes
+        self.unsuited >= patience
     }
 }
 
@@ -69,7 +98,7 @@ mod tests {
                 Some(count) => (0..count).for_each(|_| rhythm.note_read(1)),
                 None => rhythm.note_backlog(),
             }
-            rhythm.changes_after(Duration::from_secs(1)).then_some(second)
+            rhythm.is_change_due(Duration::from_secs(1)).then(|| rhythm.change()).map(|()| second)
         };
         (1..).zip(seconds).filter_map(change).collect()
     }

@@ -128,8 +128,8 @@ impl Worker {
                 self.tick()?;
             }
         }
-        let last = self.speaker.output.finish(self.offsets());
-        self.acknowledge(last);
+        let last = self.speaker.output.finish(self.offsets(), None);
+        self.acknowledge(last.unwrap_or_default());
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::cursors::CursorStore;
 use super::intake::{Cursor, Intake, Outlet, Survey};
@@ -25,6 +25,8 @@ const TICK: Duration = Duration::from_millis(25);
 const BATCH_TIME: Duration = Duration::from_millis(100);
 /// The pause between two fetches of a backlog is not its end.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(15);
+/// A shard whose partition takes no writes must not keep the others from their events.
+const INTRODUCTION_PATIENCE: Duration = Duration::from_secs(5);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How many records are read between looks at the clock.
 const STRIDE: usize = 512;
@@ -80,7 +82,7 @@ impl SourceReader {
             // The count only tunes, so a start does not fail for want of it.
             rhythm: Rhythm::new(node.admin.brokers(&node.connection.names.journal).unwrap_or(1)),
             intake: Intake::new(&node.settings.sources, &node.settings.avro, node.shard_count())?,
-            store: CursorStore::new(node.clone()),
+            store: CursorStore::new(node.clone())?,
             output: Output::new(node.clone()),
             latest: None,
             opening: BTreeMap::new(),
@@ -100,6 +102,8 @@ impl SourceReader {
         self.intake.push_rules(&self.node.settings.rules, self.output.now());
         self.intake.push(&Entry::EngineVersion(crate::engine::ENGINE_VERSION));
         self.intake.flush(&mut self.output);
+        // Once a partition knows the writer, it lets no record overtake another.
+        self.output.finish(Vec::new(), Some(Instant::now() + INTRODUCTION_PATIENCE));
         self.node.is_introduced.store(true, SeqCst);
         let (mut ticked, mut backlog_until) = (Instant::now(), Instant::now());
         while !self.node.has_reached(Phase::Stopping) {
@@ -117,8 +121,8 @@ impl SourceReader {
             }
         }
         self.intake.flush(&mut self.output);
-        let last = self.output.finish(self.intake.cursors().collect());
-        self.commit(&last, true);
+        let last = self.output.finish(self.intake.cursors().collect(), None);
+        self.commit(&last.unwrap_or_default(), true);
         Ok(())
     }
 
@@ -164,20 +168,12 @@ impl SourceReader {
         Ok(())
     }
 
-    /// librdkafka's way of fetching is fixed when a client is made.
-    fn replace_reader(&mut self) -> Result<()> {
-        let (connection, gathers) = (&self.node.connection, self.rhythm.is_gathering);
-        let new = if gathers { Reader::gathering } else { Reader::following };
-        let new = new(connection, &connection.names.intake_group)?;
-        for (source, partition, _) in self.intake.cursors().collect::<Cursors>() {
-            self.reopen(source, partition)?;
-        }
+    fn replace_reader(&mut self, new: Reader) -> Result<()> {
         let old = std::mem::replace(&mut self.reader, new);
         // Closing it waits for the brokers.
         thread::spawn(move || drop(old));
-        self.surveys.hurry();
-        info!(gathers, "changed how the sources are fetched");
-        Ok(())
+        let mut read = self.intake.cursors().filter(|(source, partition, _)| !self.intake.is_held(*source, *partition));
+        read.try_for_each(|(source, partition, cursor)| self.reader.add(self.topic(source), partition, cursor.next))
     }
 
     fn source_of(&self, topic: &str) -> Option<usize> {
@@ -191,7 +187,7 @@ impl SourceReader {
     fn reopen(&mut self, source: usize, partition: u32) -> Result<()> {
         self.skip_markers();
         // The reader has already left a partition with a held record, at a position just past it.
-        let is_held = self.intake.held().any(|held| (held.0, held.1) == (source, partition));
+        let is_held = self.intake.is_held(source, partition);
         let cursor = self.intake.close(source, partition);
         self.closed_at.extend(cursor.map(|cursor| ((source, partition), cursor.next + u64::from(is_held))));
         self.opening.insert((source, partition), (Instant::now(), cursor));
@@ -236,8 +232,8 @@ impl SourceReader {
             let stretch = std::mem::replace(&mut self.sealed_at, Instant::now()).elapsed();
             self.output.seal(self.intake.cursors().collect());
             self.measure();
-            if self.rhythm.changes_after(stretch) {
-                self.replace_reader()?;
+            if let Some(reader) = self.rhythm.better_reader(stretch, &self.node.connection) {
+                self.replace_reader(reader)?;
             }
         }
         if let Some(cursors) = self.output.settled() {
@@ -283,7 +279,7 @@ impl SourceReader {
             return Ok(());
         }
         let named: Vec<_> = new.iter().map(|(source, partition)| (self.topic(*source), *partition)).collect();
-        match self.store.load(&self.reader, &named) {
+        match self.store.load(&named) {
             Ok(cursors) => {
                 self.opening.extend(new.into_iter().zip(cursors).map(|(key, cursor)| (key, (Instant::now(), cursor))));
                 self.surveys.hurry();
@@ -318,7 +314,7 @@ impl SourceReader {
         let ours = cursors.iter().filter(|(_, partition, _)| self.is_ours(*partition));
         let named: Vec<_> =
             ours.map(|(source, partition, cursor)| (sources[*source].topic.as_str(), *partition, *cursor)).collect();
-        self.store.save(&self.reader, &named, is_last);
+        self.store.save(&named, is_last);
     }
 
     fn measure(&mut self) {
